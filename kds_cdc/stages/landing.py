@@ -102,7 +102,8 @@ def reader(backends: Backends) -> Reader:
 
 def read(backends: Backends, landing_ids: Collection[str]) -> pl.DataFrame:
     """Whole landing batches."""
-    return pl.concat([SCHEMA.to_frame(), *_pieces(backends, landing_ids)])
+    # Picking rows from a frame in several chunks would copy their bodies.
+    return pl.concat([SCHEMA.to_frame(), *_pieces(backends, landing_ids)]).rechunk()
 
 
 def read_messages(backends: Backends, messages: Sequence[MessageId]) -> pl.DataFrame:

@@ -1,7 +1,8 @@
 """Tenant RAW to load files: each row's current version, typed, in a Parquet file for each tenant and entity."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -14,10 +15,12 @@ from kds_cdc.model.entities import ENTITIES, Entity
 from kds_cdc.model.messages import Cause, RejectedError
 from kds_cdc.model.shapes import Shape
 from kds_cdc.model.staging_columns import LOAD_METADATA, staging_name
+from kds_cdc.model.tenants import Tenant
 from kds_cdc.stages import landing, load_values
 from kds_cdc.stages.batching import Job
 from kds_cdc.stages.promotion.outcomes import quarantine_promoted
 from kds_cdc.stages.promotion.raw import RETRACTION
+from kds_cdc.stages.second_process import SecondProcess
 
 MAX_STAGING_COLUMNS = 1_200
 """Redshift allows 1,600, and workers that widen a table at the same moment can each pass this a little."""
@@ -28,27 +31,52 @@ Part = tuple[pl.DataFrame, list[pl.Series]]
 """RAW records of one shape, and their decoded columns."""
 
 
-def normalize(backends: Backends, job: Job) -> None:
-    objects = {}
+class _Work(NamedTuple):
+    """As much of a job as another process needs."""
+
+    id: str
+    tenants: dict[str, Tenant]
+    raw_keys: list[str]
+
+
+class _File(NamedTuple):
+    tenant_id: str
+    key: str
+    data: bytes
+    counts: dict[str, int]
+    rows: int
+    bytes: int
+
+
+def normalize(backends: Backends, job: Job, second: SecondProcess | None = None) -> None:
+    """The files are put by the process that holds the lease, so that none can appear once it is seen to have died."""
+    work = _Work(job.id, job.tenants, [key for batch in job.inputs for key in batch.objects])
+    files = list(second.run(_load_files, work) if second else _load_files(backends, work))
+    backends.lake.put({file.key: file.data for file in files})
+    for file in files:
+        batch = job.outputs[file.tenant_id]
+        batch.objects[file.key] = len(file.data)
+        batch.add(file.counts, file.rows, file.bytes)
+
+
+def _load_files(backends: Backends, job: _Work) -> Iterator[_File]:
     erased = backends.state.decisions.erased()
     for entity in ENTITIES.values():
-        keys = [key for batch in job.inputs for key in batch.objects if lake.partition(key, "entity") == entity.name]
+        keys = [key for key in job.raw_keys if lake.partition(key, "entity") == entity.name]
         if not keys:
             continue
         records = arrow.decode(backends.lake.get(keys)).filter("current")
         newest = records.sort("revision").unique(("tenant_id", "key"), keep="last", maintain_order=True)
         rows = _rows(backends, job, entity, newest, erased)
         size = rows.width * BYTES_PER_VALUE + int(newest["tail"].bin.size().sum()) // max(4 * rows.height, 1)
+        cut = dict(rows.drop_nulls("_cut_columns")["tenant_id"].value_counts().iter_rows())
         for (tenant_id,), count, data in parquet.encode_groups(rows, ["tenant_id"]):
-            batch, key = job.outputs[tenant_id], lake.load_key(job.tenants[tenant_id], entity.name, job.id)
-            objects[key], batch.objects[key] = data, len(data)
-            batch.add({entity.name: count}, count, count * size)
-        for tenant_id, count in rows.drop_nulls("_cut_columns")["tenant_id"].value_counts().iter_rows():
-            job.outputs[tenant_id].add({"rows_with_cut_text": count}, 0, 0)
-    backends.lake.put(objects)
+            key = lake.load_key(job.tenants[tenant_id], entity.name, job.id)
+            counts = {entity.name: count} | ({"rows_with_cut_text": cut[tenant_id]} if tenant_id in cut else {})
+            yield _File(tenant_id, key, data, counts, count, count * size)
 
 
-def _rows(backends: Backends, job: Job, entity: Entity, records: pl.DataFrame, erased: list[str]) -> pl.DataFrame:
+def _rows(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame, erased: list[str]) -> pl.DataFrame:
     """One entity's load rows, sorted by tenant."""
     rules = backends.settings.column_rules
     is_retraction = pl.col("kind") == RETRACTION
@@ -73,7 +101,7 @@ def _rows(backends: Backends, job: Job, entity: Entity, records: pl.DataFrame, e
     return rows.sort("tenant_id")
 
 
-def _decode(backends: Backends, job: Job, entity: Entity, records: pl.DataFrame) -> list[Part]:
+def _decode(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame) -> list[Part]:
     reader = landing.reader(backends)
     decoded: dict[Shape, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     rejected = []
@@ -96,7 +124,7 @@ def _decode(backends: Backends, job: Job, entity: Entity, records: pl.DataFrame)
     return parts
 
 
-def _within_column_limit(backends: Backends, job: Job, entity: Entity, parts: list[Part]) -> list[Part]:
+def _within_column_limit(backends: Backends, job: _Work, entity: Entity, parts: list[Part]) -> list[Part]:
     """Columns add up over time. Rows that have a value for one too many are quarantined, so the others go on."""
     known = [*backends.state.columns.of(entity), *(staging_name(one.name) for _, values in parts for one in values)]
     surplus = set(list(dict.fromkeys(map(str.lower, known)))[MAX_STAGING_COLUMNS:])
@@ -124,7 +152,7 @@ def _note_schema(backends: Backends, shape: Shape, records: pl.DataFrame) -> Non
 
 
 def _assembled(
-    job: Job, entity: Entity, records: pl.DataFrame, values: list[pl.Series], columns: Columns, limit: int | None
+    job: _Work, entity: Entity, records: pl.DataFrame, values: list[pl.Series], columns: Columns, limit: int | None
 ) -> pl.DataFrame:
     """The metadata, then `columns` in their order and types."""
     found: dict[str, pl.Series] = {}

@@ -2,9 +2,11 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from zlib import crc32
 
 from kds_cdc.backends import Backends
@@ -12,17 +14,16 @@ from kds_cdc.backends.state.batches import Queued
 from kds_cdc.backends.state.leases import PROMOTION, Lease
 from kds_cdc.errors import ConflictError, UnavailableError, describe
 from kds_cdc.model.batches import TENANT_LAYERS, Batch, Failures, Layer, Observer, new_batch_id, now
-from kds_cdc.model.tenants import Tenant
-from kds_cdc.stages import batching, promotion
+from kds_cdc.stages import batching, promotion, second_process, staging
 from kds_cdc.stages.batching import Job
 from kds_cdc.stages.curate import curate
 from kds_cdc.stages.export import export
 from kds_cdc.stages.normalize import normalize
-from kds_cdc.stages.staging import stage
 
-STAGES: dict[Layer, Callable[[Backends, Job], None]] = {
+Stage = Callable[[Backends, Job], None]
+STAGES: dict[Layer, Stage] = {
     Layer.NORMALIZED_LOAD: normalize,
-    Layer.STAGING: stage,
+    Layer.STAGING: staging.stage,
     Layer.CURATED: curate,
     Layer.EXPORT: export,
 }
@@ -77,18 +78,9 @@ def advance(
     """Take the leased tenants' queued batches through `layers`. One tenant's failure stops only that tenant."""
     state = backends.state
     batching.abandon(backends, lease, STAGES, lease.names)
-    run = _Run(backends, lease, observer, state.tenants.all())
+    run = _Run(backends, lease, observer, due_only=due_only)
     active = lease.names - state.tenants.paused()  # one may have been paused while we waited for its lease
-    for layer in (layer for layer in STAGES if layer in layers):
-        tenant_ids = active - run.failures.keys()
-        if due_only and layer is Layer.EXPORT:
-            tenant_ids &= {one.tenant_id for one in _due(backends) if one.layer == Layer.CURATED}
-        jobs = run.jobs(layer, tenant_ids)
-        if layer is Layer.NORMALIZED_LOAD and Layer.STAGING in layers and len(jobs) > 1:
-            run.normalize_while_staging(jobs, tenant_ids)
-        else:
-            for inputs in jobs:
-                run.attempt(layer, inputs)
+    run.through([layer for layer in STAGES if layer in layers], active)
     skipped = {layer.upstream for layer in STAGES if layer not in layers}
     unproven = {one.tenant_id for one in state.batches.backlog() if one.layer in skipped} if skipped else set()
     state.tenants.record_attempts(active - unproven - run.failures.keys(), run.failures)
@@ -96,23 +88,45 @@ def advance(
 
 
 class _Run:
-    def __init__(self, backends: Backends, lease: Lease, observer: Observer, tenants: dict[str, Tenant]) -> None:
-        self._backends, self._lease, self._observer, self._tenants = backends, lease, observer, tenants
+    def __init__(self, backends: Backends, lease: Lease, observer: Observer, *, due_only: bool) -> None:
+        self._backends, self._lease, self._observer, self._due_only = backends, lease, observer, due_only
+        self._tenants = backends.state.tenants.all()
         self._observing = threading.Lock()
         self.failures: Failures = {}
 
-    def normalize_while_staging(self, jobs: Sequence[list[Batch]], tenant_ids: Collection[str]) -> None:
-        """In a backlog, let the warehouse work while Python decodes. The last staging job is left to fill up."""
-        pool = ThreadPoolExecutor(1)
-        try:
-            for normalized in [pool.submit(self.attempt, Layer.NORMALIZED_LOAD, inputs) for inputs in jobs]:
-                normalized.result()
-                for inputs in self.jobs(Layer.STAGING, tenant_ids)[:-1]:
-                    self.attempt(Layer.STAGING, inputs)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def through(self, layers: Sequence[Layer], tenant_ids: Set[str]) -> None:
+        for layer in layers:
+            jobs = self._jobs(layer, tenant_ids)
+            is_backlog = sum(batch.bytes for inputs in jobs[2:] for batch in inputs) > second_process.WORTHWHILE_BYTES
+            if is_backlog and layers[:2] == [layer, Layer.STAGING]:
+                self._normalize_ahead(jobs, layers[2:])
+            else:
+                for inputs in jobs:
+                    self._attempt(layer, inputs)
 
-    def jobs(self, layer: Layer, tenant_ids: Collection[str]) -> list[list[Batch]]:
+    def _normalize_ahead(self, jobs: Sequence[list[Batch]], after_staging: Sequence[Layer]) -> None:
+        """In a backlog, let the warehouse work while Python decodes. The last staging job is left to fill up."""
+        begun: set[str] = set()
+        with second_process.started(self._backends) as second, ExitStack() as stack:
+            stack.callback((pool := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
+            # The first job is done here, while the second process starts.
+            stages = [normalize, *[partial(normalize, second=second)] * len(jobs[1:])]
+            futures = list(map(partial(pool.submit, self._attempt, Layer.NORMALIZED_LOAD), jobs, stages))
+            for inputs, future in zip(jobs, futures, strict=True):
+                future.result()
+                begun.update(_by_tenant(inputs))
+                *full, last = self._jobs(Layer.STAGING, begun) or [[]]
+                for loads in full:
+                    self._attempt(Layer.STAGING, loads)
+                if full:  # jobs are in the order of their tenants, so only the very last can have more to come
+                    staged = begun - _by_tenant(last).keys() - {inputs[-1].tenant_id}
+                    self.through(after_staging, staged)
+                    begun -= staged
+
+    def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
+        tenant_ids = tenant_ids - set(self.failures)
+        if self._due_only and layer is Layer.EXPORT:
+            tenant_ids &= {one.tenant_id for one in _due(self._backends) if one.layer == Layer.CURATED}
         return list(self._split(layer, self._backends.state.batches.queued(layer.upstream, tenant_ids)))
 
     def _split(self, layer: Layer, queued: Sequence[Batch]) -> Iterator[list[Batch]]:
@@ -129,13 +143,13 @@ class _Run:
                 for group in batching.within(whole, cap, lambda own: sum(batch.bytes for batch in own)):
                     yield [batch for own in group for batch in own]
 
-    def attempt(self, layer: Layer, inputs: Sequence[Batch]) -> None:
+    def _attempt(self, layer: Layer, inputs: Sequence[Batch], stage: Stage | None = None) -> None:
         """When a job fails, halve it until the tenants at fault stand alone."""
         by_tenant = {one: own for one, own in _by_tenant(inputs).items() if one not in self.failures}
         if not by_tenant:
             return
         try:
-            finished = self._run(layer, by_tenant)
+            finished = self._run(layer, by_tenant, stage or STAGES[layer])
         except (UnavailableError, ConflictError):
             raise
         except Exception as error:
@@ -148,16 +162,16 @@ class _Run:
                 self._observer(finished)
             return
         for half in (groups[: len(groups) // 2], groups[len(groups) // 2 :]):
-            self.attempt(layer, [batch for own in half for batch in own])
+            self._attempt(layer, [batch for own in half for batch in own], stage)
 
-    def _run(self, layer: Layer, by_tenant: dict[str, list[Batch]]) -> list[Batch]:
+    def _run(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage) -> list[Batch]:
         batch_id, state = new_batch_id(), self._backends.state
         outputs = {one: Batch.following(own, batch_id, layer) for one, own in by_tenant.items()}
         inputs = [batch for own in by_tenant.values() for batch in own]
         job = Job(batch_id, self._lease, {one: self._tenants[one] for one in by_tenant}, inputs, outputs)
         batches = list(outputs.values())
         with batching.running(self._backends, self._lease, layer, batches):
-            STAGES[layer](self._backends, job)
+            stage(self._backends, job)
             with state.transaction():
                 self._lease.check()
                 state.batches.finish(batches)

@@ -17,6 +17,8 @@ from kds_cdc.backends.objects.runs import WORKERS, File, Run, runs_of
 _ROWS_AT_ONCE = 4_000
 """Converting to Arrow copies the text, so it is done in pieces that stay in the processor's cache."""
 _FILES_AT_ONCE = 32
+_HEADER_BYTES = 64 << 10
+"""Far more than a stream's schema, headers and padding take."""
 
 
 def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
@@ -28,12 +30,13 @@ def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
     def encode_piece(runs: list[Run]) -> list[File]:
         first, compressor = runs[0].start, zstandard.ZstdCompressor(level=1, write_checksum=True)
         table = rows[first : runs[-1].start + runs[-1].rows].rechunk().to_arrow()
-        files = []
+        (batch,), files = table.to_batches(), []
+        buffer = pa.allocate_buffer(batch.nbytes + _HEADER_BYTES)
         for run in runs:
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table.slice(run.start - first, run.rows))
-            files.append(File(run.values, run.rows, compressor.compress(sink.getvalue())))
+            sink = pa.FixedSizeBufferWriter(buffer)
+            with pa.ipc.new_stream(sink, batch.schema) as writer:
+                writer.write_batch(batch.slice(run.start - first, run.rows))
+            files.append(File(run.values, run.rows, compressor.compress(buffer[: sink.tell()])))
         return files
 
     with ThreadPoolExecutor(WORKERS) as pool:
@@ -47,7 +50,9 @@ def decode(objects: Sequence[bytes]) -> pl.DataFrame:
         decompressor = zstandard.ZstdDecompressor()
         streams = map(decompressor.decompress, objects[start : start + _FILES_AT_ONCE])
         table = pa.concat_tables(pa.ipc.open_stream(stream).read_all() for stream in streams)
-        return pl.DataFrame(table.combine_chunks())
+        # Polars takes each chunk over in Python, so the small columns are joined first. Bodies are too large to copy.
+        columns = [column if column.type == pa.large_binary() else column.combine_chunks() for column in table]
+        return pl.DataFrame(dict(zip(table.column_names, columns, strict=True))).rechunk()
 
     with ThreadPoolExecutor(WORKERS) as pool:
-        return pl.concat(pool.map(decode_piece, range(0, len(objects), _FILES_AT_ONCE)))
+        return pl.concat(pool.map(decode_piece, range(0, len(objects), _FILES_AT_ONCE))).rechunk()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,7 @@ _POSTGRESQL_ARGUMENTS = {
     # A worker that stalls inside a transaction must not keep its row locks, and so its leases, for ever.
     "options": "-c idle_in_transaction_session_timeout=60s",
 }
-_ROWS_AT_ONCE = 2_000
+_VALUES_AT_ONCE = 2_000
 _MIGRATION_LOCK = 0x6B6473
 
 
@@ -149,9 +150,11 @@ class Database:
         with self.transaction() as connection:
             cursor: Any = connection.connection.cursor()
             if self.is_sqlite:
-                for piece in frame.iter_slices(_ROWS_AT_ONCE):
-                    rows = zip(*(column.to_list() for column in piece), strict=True)
-                    cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join('?' * frame.width)})", rows)
+                row = f"({', '.join('?' * frame.width)})"
+                for piece in frame.iter_slices(_VALUES_AT_ONCE // frame.width):
+                    values = list(chain.from_iterable(zip(*(column.to_list() for column in piece), strict=True)))
+                    # The transaction is undone as a whole, so OR FAIL spares each statement a journal of its own.
+                    cursor.execute(f"INSERT OR FAIL INTO {target} VALUES {', '.join([row] * piece.height)}", values)
             else:
                 cursor.copy_expert(f"COPY {target} FROM STDIN CSV", io.StringIO(frame.write_csv(include_header=False)))
 
@@ -183,6 +186,7 @@ class Database:
         lock = FileLock(f"{self._file}.lock") if self.is_sqlite else nullcontext()
         with _ALEMBIC, lock, self.engine.connect() as connection:
             if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA page_size = 8192")
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:

@@ -5,28 +5,42 @@ from contextlib import closing
 from typing import Any
 
 import polars as pl
-from sqlalchemy import BigInteger, Boolean, Integer, Select, Table, delete, select
+from sqlalchemy import Integer, Select, Table, delete, select
 from xxhash import xxh32_intdigest
 
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import epochs, former_claims, heads, ledgers, truncations
 
+RECORD = pl.Schema(
+    dict.fromkeys(("key", "landing_id", "op", "file"), pl.String())
+    | dict.fromkeys(("landing_offset", "server_id", "pos", "row", "source_ms", "emitted_ns", "images"), pl.Int64())
+    | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
+    | dict.fromkeys(("own_store_ns", "parent_ns"), pl.Int64())
+    | dict.fromkeys(("soft_deleted", "truncated", "discarded", "placed"), pl.Boolean())
+)
+"""A stored head, field by field. A change here needs a migration.
+
+`own_store_ns`, `parent_ns`: if only an older version had the reference, when that one was read. `claimant`: for a bump
+that names no item, the item that names it. `placed`: the store's tenant RAW holds this version.
+"""
+HEADS = pl.Schema({"id": pl.Int64(), "table": pl.String(), **RECORD})
+
 _SEARCHABLE = ("key", "parent", "bump")
-_HEAD_COLUMNS = [column for column in heads.c if not column.name.endswith("_hash")]
-
-
-def _schema(columns: Any) -> pl.Schema:
-    kinds = ((Boolean, pl.Boolean()), (Integer | BigInteger, pl.Int64()), (object, pl.String()))
-    return pl.Schema({one.name: next(to for kind, to in kinds if isinstance(one.type, kind)) for one in columns})
-
-
-HEADS = _schema(_HEAD_COLUMNS)
+_STORED = select(heads.c.id, heads.c.table, heads.c.record)
+_END = "\0"
+"""No text that promotion handles has one."""
 
 
 def _hashes(guids: pl.Series) -> pl.Series:
     """The same in every release and on every machine, which Polars' own hash is not."""
     values = [guid and xxh32_intdigest(guid) for guid in guids.cast(pl.Binary).to_list()]
     return pl.Series(values, dtype=pl.Int64) - (1 << 31)
+
+
+def _packed(rows: pl.DataFrame) -> pl.DataFrame:
+    lines = rows.select(RECORD.names()).write_csv(include_header=False, line_terminator=_END, quote_style="non_numeric")
+    hashes = {f"{column}_hash": _hashes(rows[column]) for column in _SEARCHABLE}
+    return rows.select("table", record=pl.Series(lines.split(_END)[:-1]), **hashes)
 
 
 class Index:
@@ -38,23 +52,18 @@ class Index:
         if (guids := guids.drop_nulls()).is_empty():
             return HEADS.to_frame()
         matches = self._database.among(heads.c[f"{column}_hash"], _hashes(guids).unique().sort().to_list())
-        found = self._frame(select(*_HEAD_COLUMNS).where(matches, heads.c.table == table))
-        return found.filter(pl.col(column).is_in(guids.implode()))
+        return self._heads(table, _STORED.where(matches)).filter(pl.col(column).is_in(guids.implode()))
 
     def heads_after(self, table: str, head_id: int, limit: int) -> pl.DataFrame:
-        query = select(*_HEAD_COLUMNS).where(heads.c.id > head_id, heads.c.table == table)
-        return self._frame(query.order_by(heads.c.id).limit(limit))
+        return self._heads(table, _STORED.where(heads.c.id > head_id).order_by(heads.c.id).limit(limit))
 
     def put_heads(self, frame: pl.DataFrame) -> None:
         """Those with an `id` replace the stored head."""
-        hashes = {f"{column}_hash": _hashes(frame[column]) for column in _SEARCHABLE}
         replaced = self._database.among(heads.c.id, frame["id"].drop_nulls().to_list())
         with self._database.transaction():
-            # In hash order, the largest index is written from one end to the other.
-            for rows in (
-                frame.select(HEADS.names()).drop("id").with_columns(**hashes).sort("key_hash").partition_by("table")
-            ):
-                self._database.append(heads, rows)
+            for rows in frame.partition_by("table"):
+                # In hash order, the largest index is written from one end to the other.
+                self._database.append(heads, _packed(rows).sort("key_hash"))
             # Last, or SQLite would reuse the ids, and a truncation's sweep would pass over the new rows.
             self._database.execute(delete(heads).where(replaced))
 
@@ -91,14 +100,18 @@ class Index:
     def remove_ledgers(self, batch_ids: Collection[str]) -> None:
         self._database.execute(delete(ledgers).where(self._database.among(ledgers.c.batch_id, batch_ids)))
 
+    def _heads(self, table: str, query: Select[Any]) -> pl.DataFrame:
+        found = self._frame(query.where(heads.c.table == table))
+        if found.is_empty():
+            return HEADS.to_frame()
+        lines = found["record"].str.join(_END).item().encode()
+        return found.drop("record").hstack(pl.read_csv(lines, has_header=False, schema=RECORD, eol_char=_END))
+
     def _frame(self, query: Select[Any]) -> pl.DataFrame:
-        schema = _schema(query.selected_columns)
+        schema = {one.name: pl.Int64 if isinstance(one.type, Integer) else pl.String for one in query.selected_columns}
         with self._database.connect() as connection, closing(connection.execute(query)) as result:
             rows = result.cursor.fetchall()  # SQLAlchemy's own rows take three times as long
-        if not rows:
-            return schema.to_frame()
-        columns = zip(schema.items(), zip(*rows, strict=True), strict=True)
-        return pl.DataFrame([pl.Series(name, values, dtype, strict=False) for (name, dtype), values in columns])
+        return pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=False)), schema)
 
     def _replace(self, table: Table, frame: pl.DataFrame) -> None:
         with self._database.transaction():

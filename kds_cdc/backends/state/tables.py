@@ -117,7 +117,8 @@ held = Table(
 )
 
 # The relation index: the newest version of every source row. It is searched by 32-bit hashes of the guids, which keeps
-# the randomly ordered B-trees, and so the pages that each batch rewrites, at a quarter of the size.
+# the randomly ordered B-trees, and so the pages that each batch rewrites, at a quarter of the size. The rest is one
+# value, since a driver takes twice as long over a row of 26.
 heads = Table(
     "heads",
     metadata,
@@ -126,21 +127,7 @@ heads = Table(
     Column("parent_hash", Integer),
     Column("bump_hash", Integer),
     Column("table", Text, nullable=False),
-    Column("key", Text, nullable=False),
-    Column("landing_id", Text, nullable=False),
-    Column("landing_offset", Integer, nullable=False),
-    *_order(),
-    Column("own_store", Text),
-    Column("parent", Text),
-    Column("own_store_ns", BigInteger, comment="If only an older version had `own_store`, when that one was read."),
-    Column("parent_ns", BigInteger, comment="The same for `parent`."),
-    Column("bump", Text),
-    Column("soft_deleted", Boolean, nullable=False),
-    Column("truncated", Boolean, nullable=False),
-    Column("discarded", Boolean, nullable=False),
-    Column("claimant", Text, comment="For a bump that names no item, the item that names it."),
-    Column("store", Text),
-    Column("placed", Boolean, nullable=False, comment="The store's tenant RAW holds this version."),
+    Column("record", Text, nullable=False, comment="A line of CSV, with the fields of `index.RECORD`."),
     Index("heads_by_key", "key_hash"),
     _partial("heads_by_parent", "parent_hash", where="parent_hash IS NOT NULL"),
     _partial("heads_by_bump", "bump_hash", where="bump_hash IS NOT NULL"),
