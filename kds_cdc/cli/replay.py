@@ -6,7 +6,7 @@ import click
 
 from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, progress, say
 from kds_cdc.cli.pipeline import report, run_counted
-from kds_cdc.model.batches import LAYERS, parse_time
+from kds_cdc.model.batches import LAYERS, Window, parse_time
 
 SOURCES = ("landing", "tenant_raw", "normalized_load", "staging", "curated")
 
@@ -53,7 +53,7 @@ def replay(
     backends = load_backends()
     layer = LAYERS[SOURCES.index(source)]
     tenants = backends.state.tenants.known(names) if names else None
-    window = stage.Window(since, until, first, last) if since or until or first or last else None
+    window = Window(since, until, first, last) if since or until or first or last else None
     if dry_run:
         plan = stage.plan(backends, layer, tenants, window)
         if as_json:

@@ -15,9 +15,4 @@ def holding(backends: Backends, name: str) -> AbstractContextManager[Lease]:
 
 
 def in_turn(backends: Backends, tenant_ids: Iterable[str]) -> Iterator[Lease]:
-    """Leases that together cover the tenants, each on those that are free by then."""
-    waiting = set(tenant_ids)
-    while waiting:
-        with backends.state.leases.hold(waiting, backends.settings.lease_seconds, wait=True) as lease:
-            yield lease
-        waiting -= lease.names
+    return backends.state.leases.in_turn(tenant_ids, backends.settings.lease_seconds)

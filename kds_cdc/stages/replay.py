@@ -26,8 +26,6 @@ from kds_cdc.stages.promotion.inputs import size_of
 from kds_cdc.stages.replay_sources import FILE_LAYERS
 from kds_cdc.stages.sweep import advance
 
-__all__ = ["Window", "plan", "replay", "requeue_all"]
-
 _BATCHES_PER_GROUP = 4
 """How many full batches of input the tenants that are leased together may have."""
 _DECODING_CAUSES = [Cause.UNDECODABLE_VALUE.value, Cause.UNSAFE_SCHEMA.value]
@@ -89,11 +87,8 @@ def replay(
     cap = _BATCHES_PER_GROUP * backends.settings.batch_bytes
     failures: Failures = {}
     for group in batching.within(tenant_ids, cap, lambda tenant_id: sizes.get(tenant_id, 0)):
-        waiting = set(group)
-        while waiting := waiting - state.tenants.paused():
-            with state.leases.hold(waiting, backends.settings.lease_seconds, wait=True) as lease:
-                failures |= _replay_leased(backends, lease, source, observer, layers, window)
-            waiting -= lease.names
+        for lease in state.leases.in_turn(group, backends.settings.lease_seconds):
+            failures |= _replay_leased(backends, lease, source, observer, layers, window)
     return failures
 
 
@@ -114,7 +109,8 @@ def _replay_leased(
     layers: Collection[Layer],
     window: Window | None,
 ) -> Failures:
-    starts, refused = _starts(backends, source, lease.names, window)
+    active = lease.names - backends.state.tenants.paused()  # one may have been paused since the replay began
+    starts, refused = _starts(backends, source, active, window)
     for layer, own in starts.items():
         if not window:
             refused |= _requeue_all(backends, lease, layer, own)

@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -68,6 +68,17 @@ class Leases:
             _tokens_in_use.discard(lease.token)
             with suppress(UnavailableError):  # it expires, or is seen to be abandoned
                 self._database.execute(_update(leases.c.token == lease.token).values(owner=None, token=None))
+
+    def in_turn(self, names: Iterable[str], seconds: float, *, wait: bool = True) -> Iterator[Lease]:
+        """Leases that together cover `names`, each on those that are free by then and held until the next is asked for.
+
+        Without `wait` there is one turn, which leaves out the names that others hold.
+        """
+        waiting = set(names)
+        while waiting:
+            with self.hold(waiting, seconds, wait=wait) as lease:
+                yield lease
+            waiting = waiting - lease.names if wait else set()
 
     def taken(self) -> set[str]:
         rows = self._database.rows(select(leases).where(leases.c.expires_at >= now(), leases.c.owner.is_not(None)))
