@@ -8,11 +8,12 @@ from typing import TypeVar
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.state.leases import Lease
-from kds_cdc.errors import ConflictError, KdsError, MissingObjectError, describe
+from kds_cdc.errors import ConflictError, KdsError, describe
 from kds_cdc.model import lake
 from kds_cdc.model.batches import Batch, Layer
 from kds_cdc.model.curated_tables import TABLES
 from kds_cdc.model.tenants import Tenant
+from kds_cdc.stages import pointers
 
 T = TypeVar("T")
 
@@ -89,11 +90,7 @@ def _take_back(backends: Backends, batches: Sequence[Batch]) -> None:
 
 
 def _is_published(store: ObjectStore, tenant: Tenant, key: str) -> bool:
-    pointer = lake.pointer_key(tenant, lake.partition(key, "entity"), lake.partition(key, "dt"))
-    try:
-        return store.url(key) in store.get([pointer])[0].decode().splitlines()
-    except MissingObjectError:
-        return False
+    return key in pointers.of_day(store, tenant, lake.partition(key, "entity"), lake.partition(key, "dt"))
 
 
 def abandon(

@@ -175,6 +175,19 @@ def test_only_orphans_are_deleted_from_the_lake(any_backends):
     assert sorted(row["order_guid"] for _, row in exported(backends, "kitchen_orders")) == ["o1", "o2"]
 
 
+@pytest.mark.parametrize("damage", [b"", b"rubbish\n", b"\xff\n"])
+def test_a_damaged_pointer_makes_none_of_its_days_files_an_orphan(home, damage):
+    backends = reconfigured(**AT_ONCE)
+    register(backends, STORES)
+    feed(backends, [Binlog().order("o1")])
+    (live,) = keys(backends.lake, "curated/")
+    backends.lake.put({live.replace(lake.partition(live, "batch_id"), new_batch_id()): b"x"})
+    (pointer,) = (home / "lake").glob("current/entity=kitchen_orders/**/symlink.txt")
+    pointer.write_bytes(damage)
+    assert housekeep(backends, ["orphans"]) == {"orphans": {}}
+    assert live in keys(backends.lake)
+
+
 def test_the_file_of_an_empty_day_goes_once_no_pointer_names_it(any_backends):
     backends, log = reconfigured(**AT_ONCE), Binlog()
     register(backends, STORES)

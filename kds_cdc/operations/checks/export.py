@@ -17,6 +17,7 @@ from kds_cdc.model.tenants import Tenant
 from kds_cdc.operations import warehouse_rows
 from kds_cdc.operations.checks.result import Fault, Findings
 from kds_cdc.operations.turns import in_turn
+from kds_cdc.stages import pointers
 from kds_cdc.stages.batching import within
 from kds_cdc.stages.curate import DAY
 from kds_cdc.stages.warehouse_tables import CHANGED_DAYS
@@ -97,17 +98,17 @@ def _read_export(
     def listed(prefixes: list[str]) -> dict[str, int]:
         return {found.key: found.size for found in store.walk(prefixes) if _day(found.key)[1] >= first_day}
 
-    pointers = [
+    published = [
         key for key in listed([lake.pointer_prefix(one, table) for one in tenants]) if key.endswith(lake.POINTER_NAME)
     ]
-    texts = store.get(pointers)
+    files = pointers.read(store, published)
     sizes = listed([lake.export_prefix(one, table) for one in tenants])
-    named, empty_days = {}, lake.empty_day_key("").removesuffix(".parquet")
-    for pointer, text in zip(pointers, texts, strict=True):
-        for key in (url.removeprefix(store.url()) for url in text.decode(errors="replace").splitlines()):
+    named: dict[str, int] = {}
+    for pointer, own in zip(published, files, strict=True):
+        for key in own:
             if key in sizes and _day(key) == _day(pointer) and key not in named:
                 named[key] = sizes[key]
-            elif not key.startswith(empty_days):
+            elif not key.startswith(pointers.EMPTY_DAYS):
                 problems[_day(pointer)] = "has a pointer to a file that is missing, repeated or another day's"
     if unnamed := sizes.keys() - named.keys():
         for key in unnamed - backends.state.garbage.listed(unnamed):

@@ -5,7 +5,6 @@ A batch is recorded before it writes. So everything here lists first and asks th
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from posixpath import basename, dirname
 
 from sqlalchemy import select, text
@@ -15,7 +14,6 @@ from kds_cdc.backends.state import tables
 from kds_cdc.backends.state.batches import EXPIRED, IS_RUNNING
 from kds_cdc.backends.state.leases import PROMOTION
 from kds_cdc.backends.state.tables import archives, batches, ledgers
-from kds_cdc.errors import MissingObjectError
 from kds_cdc.model import lake
 from kds_cdc.model.batches import Layer
 from kds_cdc.model.curated_tables import TABLES
@@ -23,6 +21,7 @@ from kds_cdc.model.tenants import Tenant
 from kds_cdc.operations.history import stored
 from kds_cdc.operations.housekeeping.chore import Chore
 from kds_cdc.operations.turns import holding
+from kds_cdc.stages import pointers
 from kds_cdc.stages.batching import within
 
 _TENANTS_AT_ONCE = 50
@@ -58,28 +57,29 @@ def _exports(chore: Chore, tenants: Sequence[Tenant]) -> None:
     orphans = set(filter(lake.is_draft, idle))
     for keys in (keys for keys in days.values() if len(set(map(dirname, keys))) > 1):
         tenant_id, table, day = (lake.partition(keys[0], name) for name in ("tenant_id", "entity", "dt"))
-        with suppress(MissingObjectError):  # without its pointer, nothing says which folder is the day's
-            (pointer,) = store.get([lake.pointer_key(by_id[tenant_id], table, day)])
-            named = {url.rpartition("/batch_id=")[2] for url in pointer.decode().splitlines()}
+        files = pointers.of_day(store, by_id[tenant_id], table, day)
+        # Without a sound pointer, nothing says which folder is the day's.
+        if files and all(file.endswith(".parquet") for file in files):
+            named = {file.rpartition("/batch_id=")[2] for file in files}  # the lake may have had another URL
             orphans.update(key for key in keys if key in idle and key.rpartition("/batch_id=")[2] not in named)
     _give_up(chore, "export_files", orphans, _readers_grace(chore))
     if not store.is_remote:
-        pointers = _idle(chore, [lake.pointer_prefix(tenant, table) for tenant in tenants for table in TABLES])
-        _give_up(chore, "drafts", filter(lake.is_draft, pointers))
+        beside_pointers = _idle(chore, [lake.pointer_prefix(tenant, table) for tenant in tenants for table in TABLES])
+        _give_up(chore, "drafts", filter(lake.is_draft, beside_pointers))
 
 
 def _empty_days(chore: Chore) -> None:
     """Each batch that empties a day writes one file without rows, which any number of tenants' pointers can name."""
     store = chore.backends.lake
-    if not (listed := _idle(chore, [dirname(lake.empty_day_key("")) + "/"])):
+    if not (listed := _idle(chore, [pointers.EMPTY_DAYS])):
         return
     # The key of an export file is longer than that of its pointer, so longer pointers need not be read.
-    pointers = [
+    short = [
         found.key
         for found in store.walk([lake.POINTER_PREFIX])
         if basename(found.key) == lake.POINTER_NAME and found.size <= len(store.url(found.key).encode())
     ]
-    named = {basename(url) for pointer in store.get(pointers) for url in pointer.decode(errors="replace").splitlines()}
+    named = {basename(file) for files in pointers.read(store, short) for file in files}
     _give_up(chore, "empty_day_files", (key for key in listed if basename(key) not in named), _readers_grace(chore))
 
 

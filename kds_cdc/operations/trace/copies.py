@@ -12,6 +12,7 @@ from kds_cdc.errors import MissingObjectError
 from kds_cdc.model import lake
 from kds_cdc.model.entities import Entity
 from kds_cdc.model.tenants import Tenant
+from kds_cdc.stages import pointers
 from kds_cdc.stages.curate import DAY
 
 
@@ -74,10 +75,10 @@ def copies(backends: Backends, tenant: Tenant, entity: Entity, guid: str, *, con
 
 def _exported(backends: Backends, tenant: Tenant, entity: Entity, guid: str, day: str) -> Exported | None:
     store = backends.lake
+    files = pointers.of_day(store, tenant, entity.curated_name, day)
     with suppress(MissingObjectError):
-        (pointer,) = store.get([lake.pointer_key(tenant, entity.curated_name, day)])
-        for url in (url for url in pointer.decode().splitlines() if lake.partition(url, "dt")):  # not an empty day's
-            rows = parquet.scan(store.get([url.removeprefix(store.url())])).filter(pl.col(entity.curated_key) == guid)
+        for key in (key for key in files if not key.startswith(pointers.EMPTY_DAYS)):
+            rows = parquet.scan(store.get([key])).filter(pl.col(entity.curated_key) == guid)
             for curated_batch_id in rows.select("curated_batch_id").collect().to_series():
-                return Exported(url, lake.partition(url, "batch_id"), curated_batch_id)
+                return Exported(store.url(key), lake.partition(key, "batch_id"), curated_batch_id)
     return None
