@@ -4,7 +4,6 @@ from pathlib import Path
 import click
 
 from kds_cdc.cli.output import json_option, load_backends, print_json, say
-from kds_cdc.errors import InputError
 
 
 @click.command()
@@ -24,11 +23,7 @@ def report(output: Path, days: int, names: Sequence[str], company: str | None, a
     from kds_cdc.operations import report as operation
 
     backends = load_backends()
-    tenant_ids = backends.state.tenants.known(names) if names else None
-    if company is not None:
-        own = [one.tenant_id for one in backends.state.tenants.all().values() if one.company_id == company]
-        if not (tenant_ids := [one for one in own if tenant_ids is None or one in tenant_ids]):
-            raise InputError(f"No such store belongs to the company {company[:80]!r}. See `kds-cdc tenants list`.")
+    tenant_ids = backends.state.tenants.chosen(names, company) if names or company is not None else None
     written = operation.write(backends, output, tenant_ids, days)
     if as_json:
         print_json(written)

@@ -17,12 +17,12 @@ def _switch(name: str, about: str, *, paused: bool) -> click.Command:
     @dry_run_option
     @json_option
     def command(names: Sequence[str], company: str | None, everyone: bool, dry_run: bool, as_json: bool) -> None:
-        from kds_cdc.operations.pausing import choose, set_paused
+        from kds_cdc.operations.pausing import set_paused
 
         if bool(names) + (company is not None) + everyone != 1:
             raise click.UsageError("Name the stores, or give --company, or --all.")
         backends = load_backends()
-        chosen = choose(backends, names, company)
+        chosen = backends.state.tenants.chosen(names, company)
         changed = set_paused(backends, chosen, paused=paused, dry_run=dry_run)
         if as_json:
             print_json({"changed": changed, "unchanged": len(chosen) - len(changed), "dry_run": dry_run})

@@ -37,12 +37,9 @@ def grant(
     warehouse = backends.warehouse
     if not isinstance(warehouse, Redshift):
         raise InputError("The embedded warehouse has no users. Hand out the company's folder of the export instead.")
-    tenants = backends.state.tenants.all().values()
-    databases = {tenant.database for tenant in tenants if tenant.company_id == company_id}
-    if not databases and not revoke:
-        raise InputError(f"No tenant belongs to the company {company_id!r}. See `kds-cdc tenants list`.")
-    if revoke:  # The company's tenants may have moved since the grant.
-        databases = {tenant.database for tenant in tenants}
+    tenants = backends.state.tenants
+    # The company's tenants may have moved since the grant, so a revoke looks in every database.
+    databases = tenants.by_database(None if revoke else tenants.chosen((), company_id)).keys()
     plans = []
     for database in sorted(databases & warehouse.databases()):
         with warehouse.write(database) as session:

@@ -3,18 +3,7 @@
 from collections.abc import Sequence
 
 from kds_cdc.backends import Backends
-from kds_cdc.errors import InputError
 from kds_cdc.operations.turns import in_turn
-
-
-def choose(backends: Backends, names: Sequence[str], company_id: str | None) -> list[str]:
-    """The named tenants, or a company's, or else all."""
-    tenants = backends.state.tenants.all()
-    named = backends.state.tenants.known(names or None)
-    chosen = [tenant_id for tenant_id in named if company_id in (None, tenants[tenant_id].company_id)]
-    if company_id is not None and not chosen:
-        raise InputError(f"No such tenant belongs to the company {company_id[:80]!r}. See `kds-cdc tenants list`.")
-    return chosen
 
 
 def set_paused(backends: Backends, tenant_ids: Sequence[str], *, paused: bool, dry_run: bool = False) -> list[str]:

@@ -47,6 +47,15 @@ class Tenants:
             raise InputError(f"{unknown[0][:80]!r} is not a tenant. See `kds-cdc tenants list`.")
         return wanted
 
+    def chosen(self, names: Collection[str], company_id: str | None) -> list[str]:
+        """The named tenants, or all if none is named. With a company, only its own, of which there must be one."""
+        mapping = self.all()
+        chosen = [one for one in self.known(names or None) if company_id in (None, mapping[one].company_id)]
+        if company_id is not None and not chosen:
+            which = "None of those tenants" if names else "No tenant"
+            raise InputError(f"{which} belongs to the company {company_id[:80]!r}. See `kds-cdc tenants list`.")
+        return chosen
+
     def register(self, mapping: Iterable[Tenant]) -> list[Tenant]:
         """Add tenants, and return those that are new. Nothing is added if one contradicts the mapping."""
         wanted = list(mapping)
