@@ -3,13 +3,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, progress, say
-from kds_cdc.cli.pipeline import report, run_counted
+from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, say
+from kds_cdc.cli.pipeline import report
+from kds_cdc.cli.run import run_sweep
 from kds_cdc.model.batches import parse_time
 
 if TYPE_CHECKING:
-    from kds_cdc.backends import Backends
-    from kds_cdc.model.batches import Failures
     from kds_cdc.operations.quarantine import Group
 
 _FILTERS = (
@@ -99,7 +98,7 @@ def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) ->
         _print_plan("redrive", groups, dry_run, as_json)
         return
     mark = operation.redrive(backends, selection, reason)
-    rows, failures = _sweep(backends, "redrive")
+    rows, failures = run_sweep(backends, "redrive")
     held = operation.still_held(backends.state, mark)
     if not as_json:
         say(f"Redrove {_total(groups):,} message(s); {_total(held):,} are held again.")
@@ -129,7 +128,7 @@ def discard(everything: bool, reason: str, dry_run: bool, as_json: bool, **filte
         _print_plan("discard", groups, dry_run, as_json)
         return
     count = operation.discard(backends, selection, reason)
-    rows, failures = _sweep(backends, "discard")
+    rows, failures = run_sweep(backends, "discard")
     if not as_json:
         say(f"Discarded {count:,} message(s).")
     report(backends, rows, failures, as_json=as_json, result={"selected": count, "dry_run": False})
@@ -150,13 +149,6 @@ def audit(limit: int, as_json: bool) -> None:
         print_table(["at", *columns], ([f"{one['decided_at']:%F %T}", *map(one.get, columns)] for one in records))
     else:
         say("No decision has been recorded.")
-
-
-def _sweep(backends: "Backends", name: str) -> "tuple[dict[str, int], Failures]":
-    from kds_cdc.stages.sweep import sweep
-
-    with progress("Rows written") as advance:
-        return run_counted(backends, name, lambda observer: sweep(backends, observer), on_rows=advance)
 
 
 def _total(groups: "Sequence[Group]") -> int:

@@ -7,6 +7,7 @@ from kds_cdc.cli.pipeline import report, run_counted
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
+    from kds_cdc.model.batches import Failures
 
 
 @click.command()
@@ -21,8 +22,11 @@ def run(as_json: bool) -> None:
 
 
 def run_pending(backends: "Backends", *, as_json: bool = False) -> None:
+    report(backends, *run_sweep(backends, "run"), as_json=as_json)
+
+
+def run_sweep(backends: "Backends", name: str) -> "tuple[dict[str, int], Failures]":
     from kds_cdc.stages.sweep import sweep
 
     with progress("Rows written") as advance:
-        rows, failures = run_counted(backends, "run", lambda observer: sweep(backends, observer), on_rows=advance)
-    report(backends, rows, failures, as_json=as_json)
+        return run_counted(backends, name, lambda observer: sweep(backends, observer), on_rows=advance)
