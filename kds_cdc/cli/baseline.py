@@ -51,7 +51,7 @@ def baseline(
         backends, folder, form, taken_at=taken_at, repairing=repair, max_deleted_percent=max_deleted_percent
     ) as planned:
         if not as_json:
-            _print(planned, repair=repair, with_types=dry_run)
+            _print(planned, with_types=dry_run)
         if dry_run:
             print_json({"dry_run": True, "tables": planned.tables}) if as_json else say("Nothing was changed.")
             return
@@ -65,20 +65,20 @@ def baseline(
     report(backends, rows, failures, as_json=as_json, result={"dry_run": False, "tables": planned.tables})
 
 
-def _print(planned: "Plan", *, repair: bool, with_types: bool) -> None:
-    # Only a repair compares with staging, so only it knows which rows are new.
-    compared = ["to add", "to correct", "to delete", "changed since"] if repair else []
-    columns = ["file", "taken at (UTC)", "rows", *compared]
-    rows = (
-        (one.file, f"{one.taken_at:%F %T}", one.rows, one.added, one.corrected, one.deleted, one.changed_since)
-        for one in planned.tables.values()
-    )
-    print_table(columns, (row[: len(columns)] for row in rows))
-    if not repair:
+def _print(planned: "Plan", *, with_types: bool) -> None:
+    from kds_cdc.operations.baseline import TableRepair
+
+    rows = {name: [one.file, f"{one.taken_at:%F %T}", one.rows] for name, one in planned.tables.items()}
+    repairs = {name: one for name, one in planned.tables.items() if isinstance(one, TableRepair)}
+    for name, one in repairs.items():
+        rows[name] += [one.added, one.corrected, one.deleted, one.changed_since]
+    compared = ["to add", "to correct", "to delete", "changed since"] if repairs else []
+    print_table(["file", "taken at (UTC)", "rows", *compared], rows.values())
+    if not repairs:
         say("Rows that the feed has sent keep the feed's version. To correct those, use --repair.")
-    for name, table in planned.tables.items():
-        if table.tenants_not_in_extract:
-            warn(f"{table.file} has no row of {len(table.tenants_not_in_extract):,} store(s), which are left alone.")
-        if with_types:
-            say(f"{name}: " + ", ".join(f"{column} {type_}" for column, type_ in table.column_types.items()))
+    for one in repairs.values():
+        if one.tenants_not_in_extract:
+            warn(f"{one.file} has no row of {len(one.tenants_not_in_extract):,} store(s), which are left alone.")
+    for name, table in planned.tables.items() if with_types else ():
+        say(f"{name}: " + ", ".join(f"{column} {type_}" for column, type_ in table.column_types.items()))
     say()

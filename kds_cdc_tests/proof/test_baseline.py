@@ -53,8 +53,18 @@ def test_history_alone_equals_the_source_and_survives_a_rebuild(backends):
     register(backends, SERVICE.companies)
     assert kds_json("baseline", TRUTH, "--dry-run")["tables"]["orders"]["column_types"]["business_date"] == "date"
     assert backends.state.outcomes()["landed"] == 0
-    assert kds_json("baseline", TRUTH)["tables"]["items"]["added"] == 488
+    assert kds_json("baseline", TRUTH)["tables"]["items"]["rows_to_land"] == 488
     assert differences(rebuilt(backends), SERVICE) == []
+
+
+def test_only_a_repair_says_how_many_rows_are_added(service, tmp_path):
+    folder = write_extracts(tmp_path / "source", orders=[*ORDERS, ORDERS[0] | {"guid": "old"}])
+    plain = kds_json("baseline", folder, "--dry-run")["tables"]["orders"]
+    assert plain["rows_to_land"] == len(ORDERS) + 1
+    assert not plain.keys() & {"added", "corrected", "deleted", "changed_since"}
+    repairing = ("--repair", "--taken-at", after_the_capture().isoformat(), "--dry-run")
+    compared = kds_json("baseline", folder, *repairing)["tables"]["orders"]
+    assert (compared["rows_to_land"], compared["added"], compared["corrected"]) == (1, 1, 0)
 
 
 def test_a_csv_baseline_that_comes_first_leaves_the_feed_its_own_types(backends, service, tmp_path):

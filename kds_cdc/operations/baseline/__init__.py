@@ -38,11 +38,18 @@ class TablePlan:
     taken_at: datetime
     rows: int
     column_types: dict[str, str]
+    rows_to_land: int
+
+
+@dataclass(frozen=True)
+class TableRepair(TablePlan):
+    """Only a repair compares with staging, so only it knows which rows are new."""
+
     added: int
-    corrected: int = 0
-    deleted: int = 0
-    changed_since: int = 0
-    tenants_not_in_extract: list[str] = field(default_factory=list)
+    corrected: int
+    deleted: int
+    changed_since: int
+    tenants_not_in_extract: list[str]
 
 
 @dataclass
@@ -76,17 +83,19 @@ def plan(
             extract = stack.enter_context(read(backends, entity, path, form or CsvForm()))
             _require_route(extract)
             types = {name: str(type_) for name, type_ in extract.columns.items()}
-            described = partial(TablePlan, path.name, moment, extract.rows, types)
+            described = (path.name, moment, extract.rows, types)
             if not repairing:
                 rows = sum(len(extract.typed(text, strict=True)[0][0]) for text in _buckets(extract))
-                planned.tables[entity.name] = described(rows)
+                planned.tables[entity.name] = TablePlan(*described, rows)
                 planned.bodies.append((path, partial(_history, backends, extract, moment)))
                 continue
             writes, deletions = (stack.enter_context(spool(extract.spooled.buckets)) for _ in range(2))
             found = repair.plan(backends, extract, moment, writes, deletions)
             repair.refuse_partial(extract, found, max_deleted_percent)
-            figures = (found.added, found.corrected, found.deleted, found.changed_since, found.uncovered)
-            planned.tables[entity.name] = described(*figures)
+            changes = (found.added, found.corrected, found.deleted)
+            planned.tables[entity.name] = TableRepair(
+                *described, sum(changes), *changes, found.changed_since, found.uncovered
+            )
             planned.bodies.append((path, partial(_corrections, backends, extract, writes)))
             planned.bodies.append((path, partial(_deletions, backends, extract, deletions, found.uncovered)))
         yield planned
@@ -94,7 +103,7 @@ def plan(
 
 def apply(backends: Backends, planned: Plan, observer: Observer, reason: str | None = None) -> Failures:
     """Land the plan's messages, and take them through to the export. Repeating it is harmless."""
-    if rows := sum(table.added + table.corrected + table.deleted for table in planned.tables.values()):
+    if rows := sum(table.rows_to_land for table in planned.tables.values()):
         observer([landing.decide(backends, Decision(action=planned.action, subjects=rows, reason=reason))])
     for path, batches in planned.bodies:
         for bodies in batches():
