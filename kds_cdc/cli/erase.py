@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import click
 
@@ -41,7 +40,8 @@ def erase(guids: Sequence[str], reason: str | None, even_if_unknown: bool, dry_r
     customers, orders, tenants = map(len, (planned.customers, planned.orders, planned.tenants))
     extent = f"{customers:,} customer(s) and {orders:,} order(s), in {tenants:,} tenant(s)"
     if as_json:
-        print_json({"dry_run": dry_run, **asdict(planned), "failed_tenants": failures, "remains": REMAINS})
+        found = {"customers": planned.customers, "orders": planned.orders, "tenants": planned.tenants}
+        print_json({"dry_run": dry_run, **found, "failed_tenants": failures, "remains": REMAINS})
     elif dry_run:
         say(f"Would erase the personal fields of {extent}. Nothing was changed.")
     elif not failures:

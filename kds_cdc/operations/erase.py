@@ -4,7 +4,7 @@ The decision is landed first, so that it outlives the state store. Every later s
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 from sqlalchemy import select
@@ -32,6 +32,8 @@ class Erasure:
     """Every order that has ever named one of them."""
     tenants: list[str]
     """Every tenant that has ever held one of those rows."""
+    searched_to: int
+    """The `tenant_raw.mark` from before the search."""
 
 
 def plan(backends: Backends, guids: Collection[str], *, even_if_unknown: bool = False) -> Erasure:
@@ -40,7 +42,7 @@ def plan(backends: Backends, guids: Collection[str], *, even_if_unknown: bool = 
         raise InputError(f"A customer's guid has 1 to {MAX_KEY_LENGTH} printable characters.")
     unknown = set(customers).difference(backends.state.decisions.erased())
     unknown.difference_update(backends.state.index.heads(CUSTOMERS.name, "key", pl.Series(customers))["key"])
-    orders = set()
+    orders, searched_to = set(), tenant_raw.mark(backends)
     for events in _order_events(backends):
         orders.update(naming := orders_naming(events, customers))
         unknown = {guid for guid in unknown if not (naming and orders_naming(events, [guid]))}
@@ -49,18 +51,14 @@ def plan(backends: Backends, guids: Collection[str], *, even_if_unknown: bool = 
             f"No customer or order has the customer guid {min(unknown)}, so nothing was erased. Check it, dashes"
             " included. To erase a customer whose rows are yet to be promoted, give --even-if-unknown."
         )
-    holders = set[str]()
-    for entity, keys in ((CUSTOMERS, customers), (ORDERS, list(orders))):
-        for records in tenant_raw.records(backends, entity) if keys else ():
-            holders.update(records.filter(pl.col("key").is_in(keys))["tenant_id"])
-    return Erasure(customers, sorted(orders), sorted(holders))
+    return Erasure(customers, sorted(orders), sorted(_holders(backends, customers, orders)), searched_to)
 
 
 def erase(backends: Backends, planned: Erasure, observer: Observer, reason: str | None = None) -> Failures:
     """The tenants that fail still hold the values, until this is repeated."""
     _record(backends, planned, observer, reason)
     # From here on promotion looks out for these customers. It did not for what it took while we planned.
-    found = plan(backends, planned.customers, even_if_unknown=True)
+    found = _brought_up_to_date(backends, planned)
     if found.orders != planned.orders:
         _record(backends, found, observer, reason)
 
@@ -83,13 +81,30 @@ def _record(backends: Backends, erasure: Erasure, observer: Observer, reason: st
     promotion.promote(backends, observer)
 
 
-def _order_events(backends: Backends) -> Iterator[pl.DataFrame]:
+def _brought_up_to_date(backends: Backends, planned: Erasure) -> Erasure:
+    """Reads only what has been promoted since, unless that has a new order, whose history can lie anywhere."""
+    customers, after = planned.customers, planned.searched_to
+    named = {key for events in _order_events(backends, after) for key in orders_naming(events, customers)}
+    if named.difference(planned.orders):
+        return plan(backends, customers, even_if_unknown=True)
+    return replace(planned, tenants=sorted(_holders(backends, customers, planned.orders, after).union(planned.tenants)))
+
+
+def _holders(backends: Backends, customers: Collection[str], orders: Collection[str], after: int = 0) -> set[str]:
+    holders = set[str]()
+    for entity, keys in ((CUSTOMERS, customers), (ORDERS, orders)):
+        for records in tenant_raw.records(backends, entity, after=after) if keys else ():
+            holders.update(records.filter(pl.col("key").is_in(list(keys)))["tenant_id"])
+    return holders
+
+
+def _order_events(backends: Backends, after: int = 0) -> Iterator[pl.DataFrame]:
     """Held messages come first, since one that is released meanwhile goes to tenant RAW."""
     query = select(held.c.landing_id, held.c.landing_offset).where(held.c.table == ORDERS.name, held.c.key.is_not(None))
     messages = [(row.landing_id, row.landing_offset) for row in backends.state.database.rows(query)]
     for some in batching.within(sorted(messages), _HELD_AT_ONCE, lambda _: 1):
         yield landing.read_messages(backends, some)
-    yield from tenant_raw.records(backends, ORDERS)
+    yield from tenant_raw.records(backends, ORDERS, after=after)
 
 
 def _delete_strays(backends: Backends, tenant_ids: Collection[str]) -> None:

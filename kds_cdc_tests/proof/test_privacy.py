@@ -25,7 +25,7 @@ from kds_cdc_tests.proof.test_baseline import rebuilt, run
 from kds_cdc_tests.truth import query
 
 SECRET = "Xq7-private"
-A, B, C, _ = sorted(SERVICE.companies)
+A, B, C, D = sorted(SERVICE.companies)
 _CUSTOMER, _ORDER = (next(iter(histories(table).values()))[0] for table in ("customers", "orders"))
 
 ANN = next_event(_CUSTOMER, 1, "c", guid="Ann-1", store_guid=A, name=SECRET, email=SECRET, phone2=SECRET)
@@ -124,6 +124,30 @@ def test_an_order_that_waits_for_its_store_is_erased_too(small):
     register(small, {"late": "company-1"})
     feed(small, [])
     assert staged(small, "orders", "waiting")["tenant_id"] == "late"
+    assert places_with(small, SECRET) == set()
+
+
+_UNNAMED = next_event(FIRST, 5, "c", guid="second", customer_guid=None)
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile"),
+    [
+        ([], [next_event(MOVED, store_guid=D)]),
+        ([], [next_event(ANN, store_guid=D)]),
+        (
+            [next_event(_UNNAMED, 0, "c", store_guid=D), next_event(_UNNAMED)],
+            [next_event(_UNNAMED, 2, customer_guid="ann-1")],
+        ),
+    ],
+    ids=["an order moves", "the customer moves", "an order with a past names the customer"],
+)
+def test_what_is_promoted_while_an_erasure_is_planned_is_erased_too(small, before, meanwhile):
+    feed(small, before)
+    planned = erase.plan(small, ["ann-1"])
+    assert D not in planned.tenants
+    feed(small, meanwhile)
+    assert erase.erase(small, planned, unobserved) == {}
     assert places_with(small, SECRET) == set()
 
 
