@@ -6,7 +6,7 @@ Binlog positions have holes, so this is the only sign of a loss that the stream 
 from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -63,9 +63,10 @@ def before_images_follow(backends: Backends, since: datetime | None) -> Findings
                 select(held.c.key).where(held.c.table == entity.name, held.c.key.is_not(None))
             )
             for records in spooled:
-                versions = _versions(backends, records.filter(~pl.col("key").is_in(incomplete)))
-                for _, history in groupby(versions, lambda version: version.key):
-                    found.add(_breaks(entity, history, truncated.get(entity.name), found))
+                comparable = records.filter(pl.col("key").is_duplicated(), ~pl.col("key").is_in(incomplete))
+                histories = groupby(_versions(backends, comparable), lambda version: version.key)
+                breaks = (_breaks(entity, history, truncated.get(entity.name), found) for _, history in histories)
+                found.add(chain.from_iterable(breaks))
     return found
 
 
