@@ -31,6 +31,12 @@ def query(backends, sql):
     return rows
 
 
+def execute(backends, *statements):
+    with backends.warehouse.write("kds") as session:
+        for statement in statements:
+            session.execute(statement)
+
+
 def exported(backends, table):
     """The rows that a reader finds by following the pointers, each with the key of its file."""
     lake = backends.lake

@@ -31,7 +31,6 @@ TENANT_LAYERS = Layer.LANDING_RAW.below
 
 
 class Status(StrEnum):
-    PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"

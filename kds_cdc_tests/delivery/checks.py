@@ -80,12 +80,6 @@ def assert_recovers(story, *, replayed=False):
     assert_settled(story, replayed=replayed)
 
 
-def execute(backends, *statements):
-    with backends.warehouse.write("kds") as session:
-        for statement in statements:
-            session.execute(statement)
-
-
 def delete(backends, *prefixes):
     backends.lake.delete([found.key for found in backends.lake.walk(prefixes)])
 

@@ -20,7 +20,6 @@ from kds_cdc_tests.delivery.checks import (
     assert_settled,
     contents,
     delete,
-    execute,
     export_days,
     keys,
 )
@@ -28,7 +27,7 @@ from kds_cdc_tests.delivery.story import BINLOG, COMPANIES, STORES, Story
 from kds_cdc_tests.rig.postgres import run_sql
 from kds_cdc_tests.source import test_histories as histories
 from kds_cdc_tests.source.histories import MAPPED, History
-from kds_cdc_tests.truth import differences
+from kds_cdc_tests.truth import differences, execute
 
 LANDING, RAW, LOAD, STAGING, CURATED, EXPORT = Layer
 

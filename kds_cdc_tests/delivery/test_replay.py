@@ -9,10 +9,10 @@ from kds_cdc.settings import Settings
 from kds_cdc.stages.replay import plan, replay
 from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import feed, register
-from kds_cdc_tests.delivery.checks import assert_recovers, assert_settled, catalog, delete, execute, kept_keys
+from kds_cdc_tests.delivery.checks import assert_recovers, assert_settled, catalog, delete, kept_keys
 from kds_cdc_tests.delivery.story import BINLOG, STORES, Story
 from kds_cdc_tests.rig.crashes import Crash, How, When, Worker
-from kds_cdc_tests.truth import query
+from kds_cdc_tests.truth import execute, query
 
 LANDING, RAW, LOAD, STAGING, CURATED, EXPORT = Layer
 

@@ -56,12 +56,6 @@ def staged(backends, table, guid):
     return row
 
 
-def execute(backends, *statements):
-    with backends.warehouse.write("kds") as session:
-        for statement in statements:
-            session.execute(statement)
-
-
 def failed_checks(backends, *names):
     verdicts = [check.run(backends) for check in CHECKS if not names or check.name in names]
     return {

@@ -18,8 +18,8 @@ from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.orchestration.test_dev import page  # noqa: F401
-from kds_cdc_tests.proof.support import SERVICE, execute, histories, next_event
-from kds_cdc_tests.truth import _Kitchen, query
+from kds_cdc_tests.proof.support import SERVICE, histories, next_event
+from kds_cdc_tests.truth import _Kitchen, execute, query
 
 STORE = min(SERVICE.companies)
 SOURCE = {table: SERVICE.truth(table) for table in ENTITIES}

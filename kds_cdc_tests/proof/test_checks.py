@@ -22,7 +22,8 @@ from kds_cdc.stages.replay import replay
 from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import NAMES, capture, feed, load, register, scrambled
 from kds_cdc_tests.commands import kds, kds_json
-from kds_cdc_tests.proof.support import SERVICE, execute, failed_checks, histories, next_event, payload
+from kds_cdc_tests.proof.support import SERVICE, failed_checks, histories, next_event, payload
+from kds_cdc_tests.truth import execute
 
 ORDER = next(iter(SERVICE.truth("orders").values()))
 OTHER_STORE = min(SERVICE.companies.keys() - {ORDER["store_guid"]})
