@@ -66,7 +66,7 @@ ORDERS = Entity(
     curated_key="order_guid",
     customer_column="customer_guid",
     personal=frozenset({"phone", "user_info"}),
-    numbers=_COMMON_NUMBERS | {"is_priority", "is_hidden"},
+    numbers=_COMMON_NUMBERS | {"is_priority"},
 )
 ITEMS = Entity(
     name="items",
@@ -75,7 +75,7 @@ ITEMS = Entity(
     parent="orders",
     parent_column="order_guid",
     bump_column="item_bump_guid",
-    numbers=_COMMON_NUMBERS | {"is_priority", "is_hidden", "quantity"},
+    numbers=_COMMON_NUMBERS | {"is_priority", "quantity"},
 )
 BUMPS = Entity(
     name="item_bumps",

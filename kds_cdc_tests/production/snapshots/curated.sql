@@ -27,16 +27,15 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
         BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
         THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
+        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
         PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_items WHERE tenant_id IN
-        ('<tenants>')) AS i
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
 JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._key AND c.entity = 'items'
 UNION
 SELECT i.tenant_id, i._parent_key
@@ -45,16 +44,15 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
         BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
         THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
+        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
         PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_items WHERE tenant_id IN
-        ('<tenants>')) AS i
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
 JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps';
 
 CREATE TEMP TABLE affected_items AS
@@ -66,16 +64,15 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
         BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
         THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
+        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
         PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_items WHERE tenant_id IN
-        ('<tenants>')) AS i
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
 JOIN affected_orders AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._parent_key
 UNION
 SELECT i.tenant_id, i._key
@@ -84,16 +81,15 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
         BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
         THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
+        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
         PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_items WHERE tenant_id IN
-        ('<tenants>')) AS i
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
 JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps'
 WHERE i._parent_key IS NULL;
 
@@ -126,16 +122,15 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
         BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
         THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
+        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
         PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_items WHERE tenant_id IN
-        ('<tenants>')) AS i
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
 JOIN affected_items AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._key;
 
 CREATE TEMP TABLE bump_links AS
@@ -163,16 +158,15 @@ LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant
         CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
         BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
         THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
+        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
         PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_items WHERE tenant_id IN
-        ('<tenants>')) AS i
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
     ON i.tenant_id = b.tenant_id AND i._bump_key = CASE WHEN b._parent_key IS NULL THEN b._key END;
 
 INSERT INTO kds_meta.changed_days
@@ -281,16 +275,15 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
         BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
         THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
+        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
         PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_items WHERE tenant_id IN
-        ('<tenants>')) AS i
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
 JOIN affected_items AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._key
 LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "customer_guid" AS customer_guid,
         "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type, "guest_table" AS
@@ -298,15 +291,15 @@ LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant
         100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS
         DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted,
-        COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden, COALESCE(CAST("is_priority" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS is_priority, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time"
-        AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_orders WHERE tenant_id IN
-        ('<tenants>')) AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CASE WHEN CAST("update_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN
+        CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time"
+        AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')) AS o ON o.tenant_id = i.tenant_id AND
+        o._key = i._parent_key
 LEFT JOIN (
     SELECT tenant_id, item_key,
         MAX(last_prepared) AS prepared_local_time,
@@ -398,15 +391,14 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS
         DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted,
-        COALESCE(CAST("is_hidden" AS DOUBLE PRECISION) <> 0, FALSE) AS is_hidden, COALESCE(CAST("is_priority" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS is_priority, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN CAST("create_local_time"
-        AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_orders WHERE tenant_id IN
-        ('<tenants>')) AS o
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CASE WHEN CAST("update_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN
+        CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time"
+        AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')) AS o
 JOIN affected_orders AS a ON a.tenant_id = o.tenant_id AND a.row_key = o._key
 LEFT JOIN (
     SELECT tenant_id, order_guid,
