@@ -33,7 +33,7 @@ _SHARED = TENANT | {
     "_load_batch_id": Described(IDENTIFIER, "The batch that wrote the load file."),
 }
 METADATA = _SHARED | {
-    "_batch_id": Described(IDENTIFIER, "The batch that staged the row. NULL while a replay is due to.")
+    "_batch_id": Described(IDENTIFIER, "The batch that staged the row. NULL until a replay stages it again.")
 }
 LOAD_METADATA = _SHARED | {"_retracted": Described(BOOLEAN, "The row has left this tenant.")}
 
