@@ -143,7 +143,8 @@ _UNNAMED = next_event(FIRST, 5, "c", guid="second", customer_guid=None)
     ids=["an order moves", "the customer moves", "an order with a past names the customer"],
 )
 def test_what_is_promoted_while_an_erasure_is_planned_is_erased_too(small, before, meanwhile):
-    feed(small, before)
+    for body in before:
+        feed(small, [body])
     planned = erase.plan(small, ["ann-1"])
     assert D not in planned.tenants
     feed(small, meanwhile)
