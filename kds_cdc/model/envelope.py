@@ -11,17 +11,16 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
+import polars as pl
 from msgspec import Raw
 
 from kds_cdc.model.column_rules import ColumnRules
-from kds_cdc.model.entities import Entity
+from kds_cdc.model.entities import ENTITIES
 from kds_cdc.model.messages import MAX_BODY_BYTES, Cause, RejectedError
 from kds_cdc.model.shapes import Shape
 
 MAX_DEPTH = 100
 """MySQL's own limit for a JSON document."""
-_SHALLOW_BYTES = 1_800
-"""A shorter envelope cannot nest deeply enough to exhaust the parser's stack."""
 _MAX_HEAD_BYTES = 512 << 10
 _HEADS_KEPT = 32
 _SHAPES_KEPT = 256
@@ -33,10 +32,10 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 _Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) // 10**6 - 1)]
 _Microseconds = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) // 10**3 - 1)]
-_ABSENT = Raw()
+_ABSENT, _NULL = Raw(), Raw(b"null")
 
 
-class Source(msgspec.Struct, gc=False):
+class Source(msgspec.Struct, gc=False, frozen=True):
     db: str | None = None
     table: str | None = None
     server_id: _Natural | None = None
@@ -46,9 +45,12 @@ class Source(msgspec.Struct, gc=False):
     ts_ms: _Milliseconds | None = None
 
 
+_NO_SOURCE = Source()
+
+
 class Envelope(msgspec.Struct, gc=False):
     op: str | None = None
-    source: Source | None = None
+    source: Source = _NO_SOURCE
     before: Raw = _ABSENT
     after: Raw = _ABSENT
     ts_ms: _Milliseconds | None = None
@@ -120,41 +122,52 @@ class Reader:
         self._rules = rules
         self._shapes: dict[tuple[bytes, str], Shape] = {}
 
-    def envelope(self, head: bytes, tail: bytes) -> Envelope:
-        """Raises `RejectedError` unless the message has an operation and a source."""
-        if len(tail) > _SHALLOW_BYTES:
-            if len(head) + len(tail) > MAX_BODY_BYTES:
-                raise RejectedError(Cause.TOO_LARGE, f"The body is over {MAX_BODY_BYTES >> 20} MiB.")
-            _check_depth(tail)
-        if not tail.isascii():
-            _check_text(tail)
-        try:
-            envelope = _decode_envelope(tail[:-1] if head and tail.endswith(b"}") else head + tail)
-            if envelope.op and envelope.source and not envelope.payload:
-                return envelope
-        except (msgspec.DecodeError, RecursionError):
-            pass
-        return _read_plainly(head + tail)
-
-    def row(self, head: bytes, envelope: Envelope, entity: Entity) -> tuple[Shape, Any]:
-        """The event's row image, with every value checked and decoded."""
-        schema = (bytes(envelope.schema) if envelope.schema else head, entity.name)
+    def row(self, head: bytes, envelope: Envelope, table: str) -> Any:
+        """The event's row image as a `Row`, with every value checked and decoded."""
+        schema = (bytes(envelope.schema) if envelope.schema else head, table)
         if (shape := self._shapes.get(schema)) is None:
             if len(self._shapes) > _SHAPES_KEPT:
                 self._shapes.clear()
             block = envelope.schema or (_decode_members(head + b"0}")["schema"] if head else b"")
-            shape = self._shapes[schema] = Shape.of_schema(entity, self._rules, bytes(block))
-        image = envelope.image or Raw(b"null")
+            shape = self._shapes[schema] = Shape.of_schema(ENTITIES[table], self._rules, bytes(block))
+        image = (envelope.before if envelope.op == "d" else envelope.after) or _NULL
         try:
             while True:
                 try:
-                    if shape.has_untyped:
-                        _check_depth(bytes(image))
-                    return shape, shape.decode(image)
+                    return shape.decode(image)
                 except msgspec.ValidationError as error:
                     shape = self._shapes[schema] = shape.fitted(image, error)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except msgspec.DecodeError as error:
             raise RejectedError(Cause.INVALID_JSON, f"{error}.") from None
+
+
+def check(head: bytes, tail: bytes) -> None:
+    """Raises `RejectedError` for a body that is too large, too deep or no text. No other may be read."""
+    if len(head) + len(tail) > MAX_BODY_BYTES:
+        raise RejectedError(Cause.TOO_LARGE, f"The body is over {MAX_BODY_BYTES >> 20} MiB.")
+    _check_depth(tail)
+    _check_text(tail)
+
+
+def doubtful(tails: pl.Series) -> set[int]:
+    """The places of those that might not pass `check`, which is slow."""
+    try:
+        text = tails.cast(pl.String).str
+    except pl.exceptions.ComputeError:
+        return set(range(tails.len()))
+    brackets = text.count_matches("{", literal=True) + text.count_matches("[", literal=True)
+    return set(((brackets > MAX_DEPTH) | (text.len_bytes() > MAX_BODY_BYTES - _MAX_HEAD_BYTES)).arg_true())
+
+
+def read_envelope(head: bytes, tail: bytes) -> Envelope:
+    """Raises `RejectedError` unless the message has an operation and a source."""
+    try:
+        envelope = _decode_envelope(tail[:-1] if head and tail[-1:] == b"}" else head + tail)
+        if envelope.op and envelope.source is not _NO_SOURCE and not envelope.payload:
+            return envelope
+    except msgspec.DecodeError:
+        pass
+    return _read_plainly(head + tail)
 
 
 def _check_text(text: bytes) -> None:

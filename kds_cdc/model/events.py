@@ -1,15 +1,15 @@
 """Message bodies as a frame: their exact bytes, and what they say or why they could not be read."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from kds_cdc.model.entities import ENTITIES, KEY_COLUMN, MAX_KEY_LENGTH, STORE_COLUMN
-from kds_cdc.model.envelope import Bodies, Envelope, Reader, Source
+from kds_cdc.model.envelope import Bodies, Envelope, Reader, check, doubtful, read_envelope
 from kds_cdc.model.messages import Cause, RejectedError
 
 TRUNCATE = "t"
@@ -22,31 +22,34 @@ PARSED = pl.Schema(
     {
         "db": pl.String(),
         "table": pl.String(),
-        "op": pl.String(),
         "server_id": pl.Int64(),
         "file": pl.String(),
         "pos": pl.Int64(),
         "row": pl.Int64(),
         "source_ms": pl.Int64(),
-        "emitted_ns": pl.Int64(),
         "key": pl.String(),
         "own_store": pl.String(),
         "parent": pl.String(),
         "bump": pl.String(),
         "soft_deleted": pl.Boolean(),
         "images": pl.Int64(),
+        "op": pl.String(),
+        "emitted_ns": pl.Int64(),
         "cause": pl.String(),
         "detail": pl.String(),
     }
 )
-"""Guids are in lower case, and NULL where the row has none. `images` is a hash of both row images."""
+"""The first are the fields of `Source`. Guids are in lower case, and NULL where the row has none.
+
+`images` is a hash of both row images.
+"""
 
 IDENTITY = ("table", "key", "op", "server_id", "file", "pos", "row", "images")
 """Messages that agree on all of these are copies of one event."""
 
 _REFERENCES = ("key", "own_store", "parent", "bump")
-_NO_SOURCE = Source()
-_NO_ROW = (None,) * 6
+_UNREAD = Envelope()
+_NO_ROW: tuple[Any, ...] = (None,) * 6
 
 
 class _Guids(msgspec.Struct, rename={"key": KEY_COLUMN, "store": STORE_COLUMN}):
@@ -57,13 +60,13 @@ class _Guids(msgspec.Struct, rename={"key": KEY_COLUMN, "store": STORE_COLUMN}):
 def parse(reader: Reader, given: Sequence[bytes]) -> pl.DataFrame:
     """The columns of `PARSED` and `BODY`, for at least one body."""
     split = given if isinstance(given, Bodies) else Bodies(given)
-    columns = zip(*map(partial(_record, reader), split.heads, split.tails), strict=True)
+    tails = pl.Series(split.tails, dtype=pl.Binary)
+    columns = zip(*_records(reader, split, doubtful(tails)), strict=True)
     parsed = [pl.Series(name, values, dtype) for (name, dtype), values in zip(PARSED.items(), columns, strict=True)]
     distinct = {head: place for place, head in enumerate(set(split.heads))}
     heads = pl.Series([head.decode() for head in distinct], dtype=BODY["head"])
-    return _checked(pl.DataFrame(parsed)).with_columns(
-        head=heads.gather(list(map(distinct.__getitem__, split.heads))), tail=pl.Series(split.tails, dtype=pl.Binary)
-    )
+    places = pl.Series(list(map(distinct.__getitem__, split.heads)), dtype=pl.UInt32)
+    return _checked(pl.DataFrame(parsed)).with_columns(head=heads.gather(places), tail=tails)
 
 
 def heads_and_tails(messages: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
@@ -80,43 +83,43 @@ def bodies(messages: pl.DataFrame) -> list[bytes]:
     return [head + tail for head, tail in heads_and_tails(messages)]
 
 
-def _record(reader: Reader, head: bytes, tail: bytes) -> tuple[Any, ...]:
-    """One row of `PARSED`. This runs once per message, and is the pipeline's hottest code."""
-    source, op, emitted_ns, cause, detail = _NO_SOURCE, None, None, None, None
-    facts: tuple[Any, ...] = _NO_ROW
-    try:
-        envelope = reader.envelope(head, tail)
-        source, op = envelope.source or _NO_SOURCE, envelope.op
-        emitted_ns = envelope.ts_ns or (envelope.ts_us or (envelope.ts_ms or 0) * 1000) * 1000
-        if (entity := ENTITIES.get(source.table or "")) is None:
-            cause = Cause.UNSUPPORTED_TABLE.value
-        elif op in _ROW_OPERATIONS:
-            _, row = reader.row(head, envelope, entity)
-            images = xxh3_64_intdigest(envelope.after, xxh3_64_intdigest(envelope.before)) >> 1
-            facts = (row.key, row.store, row.parent, row.bump, bool(float(row.soft_deleted or 0)), images)
-        elif op != TRUNCATE:
-            cause = Cause.UNKNOWN_OPERATION.value
-    except RejectedError as rejection:
-        cause, detail = rejection.cause.value, rejection.detail
-        if op in _ROW_OPERATIONS:
-            facts = _legible_guids(envelope)
-    coordinates = (source.server_id, source.file, source.pos, source.row, source.ts_ms, emitted_ns)
-    return (source.db, source.table, op, *coordinates, *facts, cause, detail)
+def _records(reader: Reader, bodies: Bodies, to_check: set[int]) -> Iterator[tuple[Any, ...]]:
+    """The rows of `PARSED`. This is the pipeline's hottest code."""
+    for place, (head, tail) in enumerate(zip(bodies.heads, bodies.tails, strict=True)):
+        envelope, emitted_ns, facts, cause, detail = _UNREAD, None, _NO_ROW, None, None
+        try:
+            if place in to_check:
+                check(head, tail)
+            envelope = read_envelope(head, tail)
+            emitted_ns = envelope.ts_ns or (envelope.ts_us or (envelope.ts_ms or 0) * 1000) * 1000
+            if (table := envelope.source.table) not in ENTITIES:
+                cause = Cause.UNSUPPORTED_TABLE.value
+            elif envelope.op in _ROW_OPERATIONS:
+                row = reader.row(head, envelope, table)
+                images = xxh3_64_intdigest(envelope.after, xxh3_64_intdigest(envelope.before)) >> 1
+                soft_deleted = float(row.soft_deleted) != 0 if row.soft_deleted else False
+                facts = (row.key, row.store, row.parent, row.bump, soft_deleted, images)
+            elif envelope.op != TRUNCATE:
+                cause = Cause.UNKNOWN_OPERATION.value
+        except RejectedError as rejection:
+            cause, detail = rejection.cause.value, rejection.detail
+            if envelope.op in _ROW_OPERATIONS:
+                facts = _legible_guids(envelope)
+        yield astuple(envelope.source) + facts + (envelope.op, emitted_ns, cause, detail)
 
 
 def _legible_guids(envelope: Envelope) -> tuple[Any, ...]:
     """Whose row it is, for the diagnostics of an image that could not be decoded."""
     try:
         guids = msgspec.json.decode(envelope.image, type=_Guids)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError:
         return _NO_ROW
     return (guids.key, guids.store, *_NO_ROW[2:])
 
 
 def _checked(events: pl.DataFrame) -> pl.DataFrame:
     """Reject rows that cannot be identified, and make every text safe for any state store to hold."""
-    guids = pl.col(_REFERENCES)
-    events = events.with_columns(pl.when(guids != "").then(guids.str.to_lowercase()))
+    guids, texts = pl.col(_REFERENCES), pl.col("db", "table", "op", "file", "detail", *_REFERENCES)
     is_row = pl.col("cause").is_null() & (pl.col("op") != TRUNCATE)
     is_root = pl.col("table").is_in([name for name, entity in ENTITIES.items() if not entity.parent])
     # Redshift ignores trailing blanks when it compares, so it would merge keys that differ only in them.
@@ -134,9 +137,14 @@ def _checked(events: pl.DataFrame) -> pl.DataFrame:
             f"A guid is over {MAX_KEY_LENGTH} characters long, holds a NUL or ends in a blank.",
         ),
     ]
-    events = events.with_columns(
-        cause=pl.coalesce("cause", *(pl.when(is_row & fault).then(pl.lit(cause.value)) for fault, cause, _ in faults)),
-        detail=pl.coalesce("detail", *(pl.when(is_row & fault).then(pl.lit(text)) for fault, _, text in faults)),
+    found = pl.coalesce(pl.when(is_row & fault).then(number) for number, (fault, _, _) in enumerate(faults))
+    causes, details = (pl.lit(pl.Series(texts)).gather("fault") for texts in list(zip(*faults, strict=True))[1:])
+    return (
+        events.lazy()
+        .with_columns(pl.when(guids != "").then(guids.str.to_lowercase()))
+        .with_columns(fault=found)
+        .with_columns(cause=pl.coalesce("cause", causes), detail=pl.coalesce("detail", details))
+        .with_columns(texts.str.slice(0, 255).str.replace_all("\0", "\ufffd", literal=True))
+        .drop("fault")
+        .collect()
     )
-    texts = pl.col("db", "table", "op", "file", "detail", *_REFERENCES)
-    return events.with_columns(texts.str.slice(0, 255).str.replace_all("\0", "\ufffd", literal=True))

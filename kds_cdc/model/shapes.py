@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from kds_cdc.model.column_rules import ColumnRules
 from kds_cdc.model.entities import KEY_COLUMN, SOFT_DELETE_COLUMN, STORE_COLUMN, Entity
 from kds_cdc.model.messages import BASELINE_SCHEMA, Cause, RejectedError
-from kds_cdc.model.wire_types import NUMBER, TEXT, UNTYPED, WireType, decode_spelled, schema_type
+from kds_cdc.model.wire_types import NUMBER, TEXT, UNTYPED, VARIABLE_DECIMAL, WireType, decode_spelled, schema_type
 
 MAX_COLUMNS = 500
 """Redshift tables hold 1,600, which leaves room for the columns that a source has dropped."""
@@ -18,6 +19,8 @@ MAX_NAME_LENGTH = 64
 """MySQL's own limit."""
 
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
+_decode_remembering = lru_cache(maxsize=16_384, typed=True)(decode_spelled)
+"""Prices repeat. It cannot take a JSON object or array."""
 
 
 class _Field(msgspec.Struct):
@@ -29,7 +32,7 @@ class _Field(msgspec.Struct):
 
 
 class Row(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """A decoded row image. Each shape has its own subclass, with a field per column."""
+    """A decoded row image. Each shape has its own subclass, with a field per column, and names it as `shape`."""
 
 
 class Shape:
@@ -40,7 +43,6 @@ class Shape:
             raise RejectedError(Cause.UNSAFE_SCHEMA, f"The row has more than {MAX_COLUMNS} columns.")
         self.entity, self._rules = entity, rules
         self.columns = {name: self._checked(name, wire) for name, wire in columns.items()}
-        self.has_untyped = UNTYPED in self.columns.values()
         self.described: dict[str, str] = {}
         """The columns and types in the schema block, if that is all that the shape comes from."""
 
@@ -58,10 +60,11 @@ class Shape:
             "Row",
             [(self._fields[name], wire.annotation | None, None) for name, wire in self.columns.items()],
             bases=(Row,),
-            namespace=dict.fromkeys(roles.values()),
+            namespace=dict.fromkeys(roles.values()) | {"shape": self},
             rename={field: name for name, field in self._fields.items()} if plain else None,
         )
-        decoder = msgspec.json.Decoder(self._row, dec_hook=decode_spelled)
+        takes_objects = VARIABLE_DECIMAL in self.columns.values()
+        decoder = msgspec.json.Decoder(self._row, dec_hook=decode_spelled if takes_objects else _decode_remembering)
         self.decode: Callable[[msgspec.Raw], Any] = decoder.decode if plain else self._decode_by_name
 
     @classmethod

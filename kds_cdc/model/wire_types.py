@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Context, Decimal, Inexact, InvalidOperation
-from functools import cache, lru_cache
+from functools import cache
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -73,7 +73,6 @@ def _decimal(precision: int, scale: int, *, as_text: bool = False) -> WireType:
         raise ValueError(f"decimal({precision},{scale}) is not a MySQL type")
     exact, step = Context(precision, traps=[Inexact, InvalidOperation]), Decimal(f"1e{-scale}")
 
-    @lru_cache(maxsize=16_384, typed=True)  # prices repeat
     def spell(value: str | float) -> str:
         number = _unscaled(value, scale) if isinstance(value, str) and not as_text else Decimal(str(value))
         if not number.is_finite():
@@ -137,6 +136,7 @@ def _variable_decimal(value: Mapping[str, Any]) -> str:
 UNTYPED = WireType("untyped", None, Any)
 NUMBER = WireType("number", None, _between(*_INT64) | float | bool)
 TEXT = WireType("text", types.TEXT, str)
+VARIABLE_DECIMAL = _spelled("variable_decimal", types.TEXT, _variable_decimal)
 
 _NAMED = {
     wire.name: wire
@@ -152,7 +152,7 @@ _NAMED = {
         _spelled("date_iso", types.DATE, lambda value: date.fromisoformat(str.removesuffix(value, "Z")).isoformat()),
         _spelled("timestamp_iso", types.TIMESTAMP, _iso_timestamp),
         _spelled("bigint_unsigned", types.decimal(20, 0), _unsigned),
-        _spelled("variable_decimal", types.TEXT, _variable_decimal),
+        VARIABLE_DECIMAL,
     )
 }
 _BY_LOGICAL_NAME = {

@@ -12,6 +12,7 @@ from kds_cdc.model import events, frames, lake, order
 from kds_cdc.model.batches import Layer
 from kds_cdc.model.column_types import Columns, Kind
 from kds_cdc.model.entities import ENTITIES, Entity
+from kds_cdc.model.envelope import read_envelope
 from kds_cdc.model.messages import Cause, RejectedError
 from kds_cdc.model.shapes import Shape
 from kds_cdc.model.staging_columns import LOAD_METADATA, staging_name
@@ -102,16 +103,16 @@ def _rows(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame,
 
 
 def _decode(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame) -> list[Part]:
-    reader = landing.reader(backends)
+    reader, table = landing.reader(backends), entity.name
     decoded: dict[Shape, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     rejected = []
     for n, (head, tail) in enumerate(events.heads_and_tails(records)):
         try:
-            shape, row = reader.row(head, reader.envelope(head, tail), entity)
+            row = reader.row(head, read_envelope(head, tail), table)
         except RejectedError as rejection:
             rejected.append((n, rejection.cause.value, rejection.detail))
             continue
-        places, rows = decoded[shape]
+        places, rows = decoded[row.shape]
         places.append(n)
         rows.append(row)
     if rejected:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -114,7 +114,7 @@ def _entries(blocks: Iterator[bytes]) -> Iterator[Entry]:
         seen.clear()
         return iter(whole)
     again = (seen.pop(0) for _ in range(len(seen)))
-    return ((line, None) for line in _lines(chain(again, blocks), MAX_LINE_BYTES))
+    return zip(_lines(chain(again, blocks), MAX_LINE_BYTES), repeat(None))
 
 
 def _remembered(blocks: Iterator[bytes], seen: list[bytes]) -> Iterator[bytes]:

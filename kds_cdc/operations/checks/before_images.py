@@ -17,14 +17,13 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.state.tables import held, landing_objects
 from kds_cdc.model import events, order
 from kds_cdc.model.entities import ENTITIES, Entity
-from kds_cdc.model.envelope import Envelope
+from kds_cdc.model.envelope import Envelope, read_envelope
 from kds_cdc.model.events import DELETE, IDENTITY, SNAPSHOT
 from kds_cdc.model.messages import Origin
 from kds_cdc.operations import tenant_raw
 from kds_cdc.operations.checks.result import Fault, Findings
 from kds_cdc.operations.drift import is_same_json
 from kds_cdc.operations.spool import buckets_for, spool
-from kds_cdc.stages import landing
 from kds_cdc.stages.promotion.raw import RETRACTION
 
 _CREATE = "c"
@@ -64,20 +63,19 @@ def before_images_follow(backends: Backends, since: datetime | None) -> Findings
             )
             for records in spooled:
                 comparable = records.filter(pl.col("key").is_duplicated(), ~pl.col("key").is_in(incomplete))
-                histories = groupby(_versions(backends, comparable), lambda version: version.key)
+                histories = groupby(_versions(comparable), lambda version: version.key)
                 breaks = (_breaks(entity, history, truncated.get(entity.name), found) for _, history in histories)
                 found.add(chain.from_iterable(breaks))
     return found
 
 
-def _versions(backends: Backends, records: pl.DataFrame) -> Iterator[_Version]:
-    reader = landing.reader(backends)
+def _versions(records: pl.DataFrame) -> Iterator[_Version]:
     ordered = order.oldest_first(records.sort("emitted_ns").unique(IDENTITY, keep="last"), ["key"]).filter(
         pl.col("place") >= 0
     )
     facts = ordered.select("key", "epoch", "place", "tenant_id", order.position(), "source_ms", "is_repair").iter_rows()
     for (key, epoch, place, *others), (head, tail) in zip(facts, events.heads_and_tails(ordered), strict=True):
-        yield _Version._make((key, (epoch, place), *others, head, reader.envelope(head, tail)))
+        yield _Version._make((key, (epoch, place), *others, head, read_envelope(head, tail)))
 
 
 def _breaks(entity: Entity, history: Iterator[_Version], truncated_ms: int | None, tally: Findings) -> Iterator[Fault]:
