@@ -5,5 +5,3 @@ import os
 # Polars reads this when it is imported. With an arena for each thread, what one frees is of no use to the next, and a
 # backlog takes a third more memory.
 os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:200,muzzy_decay_ms:0")
-# Huge pages, where the kernel offers them on request, spare a backlog a third of its page faults.
-os.environ.setdefault("POLARS_THP", "1")

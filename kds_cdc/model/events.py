@@ -17,7 +17,8 @@ DELETE = "d"
 SNAPSHOT = "r"
 _ROW_OPERATIONS = frozenset(("c", "u", DELETE, SNAPSHOT))
 
-BODY = pl.Schema({"head": pl.Categorical(), "tail": pl.Binary()})
+BODY = pl.Schema({"head": pl.Categorical(), "tail": pl.Binary(), "size": pl.Int64()})
+"""`size` is the tail's, for whoever leaves the bodies unread."""
 PARSED = pl.Schema(
     {
         "db": pl.String(),
@@ -66,7 +67,8 @@ def parse(reader: Reader, given: Sequence[bytes]) -> pl.DataFrame:
     distinct = {head: place for place, head in enumerate(set(split.heads))}
     heads = pl.Series([head.decode() for head in distinct], dtype=BODY["head"])
     places = pl.Series(list(map(distinct.__getitem__, split.heads)), dtype=pl.UInt32)
-    return _checked(pl.DataFrame(parsed)).with_columns(head=heads.gather(places), tail=tails)
+    body = {"head": heads.gather(places), "tail": tails, "size": tails.bin.size().cast(pl.Int64)}
+    return _checked(pl.DataFrame(parsed)).with_columns(**body)
 
 
 def heads_and_tails(messages: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:

@@ -38,7 +38,7 @@ class Job:
         return [tenant_id for tenant_id, batch in self.outputs.items() if batch.rebuild]
 
 
-def within(items: Sequence[T], cap: int, size: Callable[[T], int]) -> Iterator[list[T]]:
+def within(items: Sequence[T], cap: float, size: Callable[[T], int]) -> Iterator[list[T]]:
     """Consecutive groups of at most `cap` in size. An item that is larger stands alone."""
     group: list[T] = []
     total = 0

@@ -1,5 +1,6 @@
 """Landing RAW: every message's exact bytes in an immutable object, before anything acknowledges it."""
 
+import math
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -100,38 +101,36 @@ def reader(backends: Backends) -> Reader:
     return kept
 
 
-def read(backends: Backends, landing_ids: Collection[str]) -> pl.DataFrame:
-    """Whole landing batches."""
-    # Picking rows from a frame in several chunks would copy their bodies.
-    return pl.concat([SCHEMA.to_frame(), *_pieces(backends, landing_ids)]).rechunk()
+def scan(backends: Backends, landing_ids: Collection[str]) -> pl.LazyFrame:
+    """Whole landing batches, fetched and held compressed."""
+    return pl.concat([SCHEMA.to_frame().lazy(), *_scans(backends, landing_ids, math.inf)])
 
 
 def read_messages(backends: Backends, messages: Sequence[MessageId]) -> pl.DataFrame:
     """Single messages, which can be spread over all of landing."""
     wanted = ids(messages)
-    pieces = _pieces(backends, wanted["landing_id"].unique().to_list())
-    found = (_own_copy(piece.join(wanted, on=MESSAGE, how="semi", maintain_order="left")) for piece in pieces)
-    return pl.concat([SCHEMA.to_frame(), *found])
+    scans = _scans(backends, wanted["landing_id"].unique().to_list(), _READ_BYTES)
+    return pl.concat([SCHEMA.to_frame(), *(one.filter(is_among(wanted)).collect() for one in scans)])
 
 
-def _pieces(backends: Backends, landing_ids: Collection[str]) -> Iterator[pl.DataFrame]:
+def _scans(backends: Backends, landing_ids: Collection[str], cap: float) -> Iterator[pl.LazyFrame]:
     """The batches' messages, a few objects at a time. A compacted object also holds other batches."""
     batches = backends.state.landing.get(landing_ids)
     sizes = {key: size for batch in batches for key, size in batch.objects.items()}
     wanted = pl.col("landing_id").is_in([batch.id for batch in batches])
-    for keys in within(list(sizes), _READ_BYTES, sizes.__getitem__):
-        whole = parquet.scan(backends.landing.get(keys)).collect()
-        piece = whole.filter(wanted)
-        yield whole if piece.height == whole.height else _own_copy(piece)
+    for keys in within(list(sizes), cap, sizes.__getitem__):
+        yield parquet.scan(backends.landing.get(keys)).filter(wanted)
+
+
+def is_among(messages: pl.DataFrame) -> pl.Expr:
+    """A scan with this filter keeps only these messages' bodies in memory. After a join it would keep them all."""
+    batch = pl.col("landing_id").cast(pl.Enum(messages["landing_id"].unique()), strict=False)
+    number = batch.to_physical().cast(pl.Int64) * (1 << 32) + pl.col("landing_offset")
+    return number.is_in(messages.select(number).to_series().implode())
 
 
 def ids(messages: Sequence[MessageId]) -> pl.DataFrame:
     return pl.DataFrame(messages, MESSAGE_SCHEMA, orient="row")
-
-
-def _own_copy(frame: pl.DataFrame) -> pl.DataFrame:
-    """Filtered text still points into the buffers of every row that was read, and keeps them alive."""
-    return frame.with_columns(tail=pl.Series(frame["tail"].to_list(), dtype=pl.Binary))
 
 
 def extent() -> dict[str, pl.Expr]:
@@ -140,7 +139,7 @@ def extent() -> dict[str, pl.Expr]:
     ends = {"first": place.arg_min(), "last": place.arg_max()}
     return {
         "rows": pl.len(),
-        "bytes": pl.col("tail").bin.size().cast(pl.Int64).sum(),
+        "bytes": pl.col("size").sum(),
         "landed_at": pl.col("landed_at").min(),
         "first_place": place.min(),
         "last_place": place.max(),

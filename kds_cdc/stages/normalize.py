@@ -69,7 +69,7 @@ def _load_files(backends: Backends, job: _Work) -> Iterator[_File]:
         records = arrow.decode(backends.lake.get(keys)).filter("current")
         newest = records.sort("revision").unique(("tenant_id", "key"), keep="last", maintain_order=True)
         rows = _rows(backends, job, entity, newest, erased)
-        size = rows.width * BYTES_PER_VALUE + int(newest["tail"].bin.size().sum()) // max(4 * rows.height, 1)
+        size = rows.width * BYTES_PER_VALUE + int(newest["size"].sum()) // max(4 * rows.height, 1)
         cut = dict(rows.drop_nulls("_cut_columns")["tenant_id"].value_counts().iter_rows())
         for (tenant_id,), count, data in parquet.encode_groups(rows, ["tenant_id"]):
             key = lake.load_key(job.tenants[tenant_id], entity.name, job.id)

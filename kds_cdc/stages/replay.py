@@ -9,14 +9,11 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
 
-import polars as pl
-
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import EXPIRED, REPLACED
 from kds_cdc.backends.state.leases import ALL_TENANTS, Lease
 from kds_cdc.backends.state.tables import held
 from kds_cdc.errors import InputError, KdsError, StatementError
-from kds_cdc.model import order
 from kds_cdc.model.batches import TENANT_LAYERS, Batch, Failures, Layer, Observer, Window, new_batch_id
 from kds_cdc.model.entities import ENTITIES
 from kds_cdc.model.messages import Cause
@@ -220,12 +217,9 @@ def _repromote(backends: Backends, tenant_ids: Collection[str], window: Window |
     promoted = sources.in_window(state.landing.promoted(), window)
     landing.adopt(backends)
     promotion.promote(backends, observer)
+    places = sources.places(window) if window and (window.first or window.last) else None
     for group in batching.within(promoted, backends.settings.batch_bytes, size_of):
-        messages = landing.read(backends, [batch.id for batch in group])
-        if window and (window.first or window.last):
-            is_inside = pl.col("place").is_between(*sources.places(window))
-            messages = messages.filter(order.with_place(messages).select(is_inside).to_series())
-        promotion.repromote(backends, messages, tenant_ids, observer)
+        promotion.repromote(backends, [batch.id for batch in group], places, tenant_ids, observer)
         promotion.promote(backends, observer)  # live messages take turns with the replay
     if not window:  # their files stay, since RAW is append-only, but no replay reads them again
         state.batches.change(superseded, retired=REPLACED)

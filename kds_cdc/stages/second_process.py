@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 WORTHWHILE_BYTES = 64 << 20
 """With less than this to decode, starting the process takes longer than it saves."""
-_ENVIRONMENT = {"POLARS_MAX_THREADS": "1", "POLARS_THP": "0"}
+_ENVIRONMENT = {"POLARS_MAX_THREADS": "1"}
 
 
 class SecondProcess:

@@ -134,7 +134,7 @@ class _Run:
         by_database = defaultdict(list)
         for batch in sorted(queued, key=lambda batch: str(batch.tenant_id)):
             by_database[layer is Layer.NORMALIZED_LOAD or self._tenants[str(batch.tenant_id)].database].append(batch)
-        cap = self._backends.settings.batch_bytes // (3 if layer is Layer.NORMALIZED_LOAD else 2)  # these copy more
+        cap = self._backends.settings.batch_bytes // (2 if layer is Layer.NORMALIZED_LOAD else 1)  # that copies more
         for batches in by_database.values():
             if layer in (Layer.NORMALIZED_LOAD, Layer.STAGING):
                 yield from batching.within(batches, cap, lambda batch: batch.bytes)

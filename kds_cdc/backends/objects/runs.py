@@ -22,11 +22,13 @@ class File(NamedTuple):
     data: bytes
 
 
+def starts(by: Sequence[str]) -> pl.Expr:
+    return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in by)
+
+
 def runs_of(rows: pl.DataFrame, by: Sequence[str]) -> list[Run]:
-    differs = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in by)
-    firsts = rows.select(*by, _start=pl.int_range(pl.len())).filter(differs)
-    starts = firsts["_start"].to_list()
-    bounds = pairwise([*starts, rows.height])
+    firsts = rows.select(*by, _start=pl.int_range(pl.len())).filter(starts(by))
+    bounds = pairwise([*firsts["_start"].to_list(), rows.height])
     return [
         Run(values, start, end - start) for values, (start, end) in zip(firsts.select(by).rows(), bounds, strict=True)
     ]

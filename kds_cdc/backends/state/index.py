@@ -25,7 +25,7 @@ that names no item, the item that names it. `placed`: the store's tenant RAW hol
 """
 HEADS = pl.Schema({"id": pl.Int64(), "table": pl.String(), **RECORD})
 
-_SEARCHABLE = ("key", "parent", "bump")
+_PACKED_AT_ONCE = 8_000
 _STORED = select(heads.c.id, heads.c.table, heads.c.record)
 _END = "\0"
 """No text that promotion handles has one."""
@@ -39,8 +39,8 @@ def _hashes(guids: pl.Series) -> pl.Series:
 
 def _packed(rows: pl.DataFrame) -> pl.DataFrame:
     lines = rows.select(RECORD.names()).write_csv(include_header=False, line_terminator=_END, quote_style="non_numeric")
-    hashes = {f"{column}_hash": _hashes(rows[column]) for column in _SEARCHABLE}
-    return rows.select("table", record=pl.Series(lines.split(_END)[:-1]), **hashes)
+    hashes = {f"{column}_hash": _hashes(rows[column]) for column in ("parent", "bump")}
+    return rows.select("table", "key_hash", record=pl.Series(lines.split(_END)[:-1]), **hashes)
 
 
 class Index:
@@ -61,9 +61,11 @@ class Index:
         """Those with an `id` replace the stored head."""
         replaced = self._database.among(heads.c.id, frame["id"].drop_nulls().to_list())
         with self._database.transaction():
-            for rows in frame.partition_by("table"):
+            for table in frame["table"].unique().sort():
                 # In hash order, the largest index is written from one end to the other.
-                self._database.append(heads, _packed(rows).sort("key_hash"))
+                rows = (rows := frame.filter(table=table)).with_columns(key_hash=_hashes(rows["key"])).sort("key_hash")
+                for piece in rows.iter_slices(_PACKED_AT_ONCE):
+                    self._database.append(heads, _packed(piece))
             # Last, or SQLite would reuse the ids, and a truncation's sweep would pass over the new rows.
             self._database.execute(delete(heads).where(replaced))
 

@@ -14,7 +14,6 @@ from kds_cdc.backends.state.leases import PROMOTION, Lease
 from kds_cdc.model import order
 from kds_cdc.model.batches import Batch, Layer, Observer, new_batch_id, now
 from kds_cdc.stages import batching
-from kds_cdc.stages.landing import TRANSPORT
 from kds_cdc.stages.promotion import (
     election,
     erasure,
@@ -27,7 +26,7 @@ from kds_cdc.stages.promotion import (
     source_history,
 )
 
-_NOT_FOR_DECIDING = (*TRANSPORT, "origin", "source", "db", "detail", "head", "base", "landed_at", "held_since")
+_NOT_FOR_DECIDING = ("message_id", "group_id", "sequence_number", "detail", "base", "landed_at", "held_since")
 
 
 def promote(backends: Backends, observer: Observer, *, wait: bool = True) -> None:
@@ -57,11 +56,17 @@ def has_work(backends: Backends, landed_by: datetime | None) -> bool:
     )
 
 
-def repromote(backends: Backends, messages: pl.DataFrame, tenant_ids: Collection[str], observer: Observer) -> None:
+def repromote(
+    backends: Backends,
+    landing_ids: Collection[str],
+    places: tuple[int, int] | None,
+    tenant_ids: Collection[str],
+    observer: Observer,
+) -> None:
     """Write messages that already have an outcome to their tenants' RAW again."""
     with backends.state.leases.hold([PROMOTION], backends.settings.lease_seconds, wait=True) as lease:
         _prepare(backends, lease)
-        observer(run_pass(backends, lease, inputs.again(backends, messages, tenant_ids)))
+        observer(run_pass(backends, lease, inputs.again(backends, landing_ids, places, tenant_ids)))
 
 
 def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batch]:
@@ -73,7 +78,7 @@ def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batc
 
     truncations = source_history.Truncations(state.index, sound)
     changes = sound.drop_nulls("key") if sound["key"].has_nulls() else sound
-    erasure.follow(state, changes)
+    erasure.follow(state, changes, taken.bodies)
     stored = election.stored_heads(state.index, changes, truncations.heads_to_sweep)
     copies = ledger.find_copies(backends, sound, stored)
     heads = truncations.apply(election.elect(stored, changes))
@@ -82,13 +87,14 @@ def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batc
     messages = outcomes.decide(messages, copies, heads, backends.settings.ignored_tables)
     source_epochs = changes.select(*order.ORDER_COLUMNS, "place")
     del sound, changes, stored  # a pass's size is limited by its memory
-    records = raw.records(backends, messages, heads, taken.replayed_tenants)
+    records, bodies = raw.records(backends, messages, taken.bodies, heads, taken.replayed_tenants)
 
     batches = raw.batches(records, batch_id)
     with batching.running(backends, lease, Layer.TENANT_RAW, batches):
         revision = state.counters.next("revision")
-        backends.lake.put(raw.encode(records, batches, tenants, revision) | ledger.encode(messages, batch_id))
-        del records
+        objects = raw.encode(records, bodies, batches, tenants, revision)
+        backends.lake.put(objects | ledger.encode(messages, batch_id))
+        del records, objects
         with state.transaction():
             lease.check()
             state.index.put_heads(heads.filter("dirty"))

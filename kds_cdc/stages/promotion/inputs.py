@@ -1,12 +1,13 @@
 """What one pass of promotion works on: new landing objects, or held messages that have been released."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 import polars as pl
 
 from kds_cdc.backends import Backends
+from kds_cdc.backends.objects import runs
 from kds_cdc.model import events, order
 from kds_cdc.model.batches import Batch
 from kds_cdc.model.decisions import Decision
@@ -19,9 +20,14 @@ from kds_cdc.stages.promotion.outcomes import without_held
 MAX_OBJECTS = 5_000
 """One message group lands ten messages an object. This many make a full batch."""
 MAX_RELEASED = 50_000
-MESSAGE_OVERHEAD = 200
-"""Bytes that a message takes beside its body, so that a flood of tiny ones cannot fill the memory."""
+MESSAGE_OVERHEAD = 400
+"""What a message counts for while its body is unread, so that a flood of tiny ones cannot fill the memory."""
+BODY_SHARES = 4
+"""A pass reads its bodies in at most about this many shares. Each takes another scan, but a pass for each would write
+as many times the files."""
 
+_BODY = ("head", "tail")
+_UNUSED = ("origin", "source", "attributes", "db")
 _HISTORY = pl.Schema(
     {"counted": pl.Boolean(), "deduplicated": pl.Boolean(), "attempts": pl.Int64(), "held_since": pl.Datetime("us")}
 )
@@ -29,9 +35,32 @@ _SETTLED_CAUSES = [cause.value for cause in (*IGNORED_CAUSES, Cause.TOO_LARGE)]
 
 
 @dataclass(frozen=True)
+class Bodies:
+    scan: pl.LazyFrame
+    cap: int
+
+    def of(self, messages: pl.DataFrame, together: Sequence[str] = MESSAGE) -> Iterator[pl.DataFrame]:
+        """The messages in their order, a share at a time, with a `head` and a `tail` where they had a `size`."""
+        before = pl.col("size").fill_null(0).cum_sum().shift(fill_value=0)
+        shares = messages.select(pl.when(runs.starts(together)).then(before // self.cap).forward_fill().rle())
+        start = 0
+        for length in shares.to_series().struct["len"]:
+            share, start = messages[start : start + length], start + length
+            yield share.hstack(self._read(share))
+
+    def _read(self, messages: pl.DataFrame) -> pl.DataFrame:
+        read = self.scan.filter(landing.is_among(messages.drop_nulls("size"))).select(*MESSAGE, *_BODY).collect()
+        wanted = messages.select("landing_id", pl.when(pl.col("size").is_not_null()).then("landing_offset"))
+        places = read.select(MESSAGE).with_row_index().unique(MESSAGE)
+        found = wanted.join(places, on=MESSAGE, how="left", maintain_order="left")["index"]
+        return read.select(_BODY).rechunk().select(pl.all().gather(found))  # from several chunks, it would copy them
+
+
+@dataclass(frozen=True)
 class Taken:
     messages: pl.DataFrame
-    """Landing's columns, with `_HISTORY`, `place`, `discarded` and the row number `n`."""
+    """Landing's columns but the bodies, with `_HISTORY`, `place`, `discarded` and the row number `n`."""
+    bodies: Bodies
     landing_ids: Sequence[str] = field(default_factory=list)
     replayed_tenants: Collection[str] | None = None
 
@@ -46,22 +75,32 @@ def take(backends: Backends) -> Taken:
         history = pl.DataFrame(
             [[getattr(row, name) for name in names] for row in rows], landing.MESSAGE_SCHEMA | _HISTORY, orient="row"
         )
-        messages = landing.read_messages(backends, history.select(MESSAGE).rows())
-        return Taken(_prepared(backends, messages.join(history, on=MESSAGE, maintain_order="left")))
+        messages, bodies = _opened(backends, landing.read_messages(backends, history.select(MESSAGE).rows()).lazy())
+        return Taken(_prepared(backends, messages.join(history, on=MESSAGE, maintain_order="left"), bodies), bodies)
     landing_ids = [batch.id for batch in first_within(pending, cap, size_of)]
-    messages = landing.read(backends, landing_ids)
-    _obey(backends, messages)
-    return Taken(_prepared(backends, _with_history(messages, counted=True, deduplicated=False)), landing_ids)
+    messages, bodies = _opened(backends, landing.scan(backends, landing_ids))
+    _obey(backends, messages, bodies)
+    messages = _with_history(messages, counted=True, deduplicated=False)
+    return Taken(_prepared(backends, messages, bodies), bodies, landing_ids)
 
 
 def size_of(landed: Batch) -> int:
-    return landed.bytes + landed.rows * MESSAGE_OVERHEAD
+    return max(landed.bytes // BODY_SHARES, landed.rows * MESSAGE_OVERHEAD)
 
 
-def again(backends: Backends, messages: pl.DataFrame, tenant_ids: Collection[str]) -> Taken:
+def again(
+    backends: Backends, landing_ids: Collection[str], places: tuple[int, int] | None, tenant_ids: Collection[str]
+) -> Taken:
     """Messages that are held are left out: they have yet to be promoted for the first time."""
-    messages = without_held(backends.state, messages)
-    return Taken(_prepared(backends, _with_history(messages, counted=False, deduplicated=True)), (), tenant_ids)
+    messages, bodies = _opened(backends, landing.scan(backends, landing_ids))
+    if places:
+        messages = messages.filter(order.with_place(messages)["place"].is_between(*places))
+    messages = _with_history(without_held(backends.state, messages), counted=False, deduplicated=True)
+    return Taken(_prepared(backends, messages, bodies), bodies, (), tenant_ids)
+
+
+def _opened(backends: Backends, scan: pl.LazyFrame) -> tuple[pl.DataFrame, Bodies]:
+    return scan.drop(*_BODY, *_UNUSED).collect().rechunk(), Bodies(scan, backends.settings.batch_bytes)
 
 
 def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) -> pl.DataFrame:
@@ -69,26 +108,29 @@ def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) 
     return messages.with_columns(**history).cast(_HISTORY)
 
 
-def _obey(backends: Backends, messages: pl.DataFrame) -> None:
-    records = messages.filter(pl.col("cause") == Cause.CONTROL.value).select("landing_id", "tail")
-    for landing_id, body in records.iter_rows():
-        backends.state.obey(landing_id, msgspec.json.decode(body, type=Decision))
+def _obey(backends: Backends, messages: pl.DataFrame, bodies: Bodies) -> None:
+    for records in bodies.of(messages.filter(cause=Cause.CONTROL.value)):
+        for landing_id, body in records.select("landing_id", "tail").iter_rows():
+            backends.state.obey(landing_id, msgspec.json.decode(body, type=Decision))
 
 
-def _prepared(backends: Backends, messages: pl.DataFrame) -> pl.DataFrame:
+def _prepared(backends: Backends, messages: pl.DataFrame, bodies: Bodies) -> pl.DataFrame:
     discarded = landing.ids(backends.state.decisions.discarded(messages["landing_id"].unique().to_list()))
     messages = messages.with_row_index("n").with_columns(discarded=False)
     if not discarded.is_empty():
         marked = messages.join(discarded, on=MESSAGE, how="semi")["n"]
         messages = messages.with_columns(discarded=pl.col("n").is_in(marked.implode()))
-    return order.with_place(_reread(backends, messages))
+    return order.with_place(_reread(backends, messages, bodies))
 
 
-def _reread(backends: Backends, messages: pl.DataFrame) -> pl.DataFrame:
+def _reread(backends: Backends, messages: pl.DataFrame, bodies: Bodies) -> pl.DataFrame:
     """What could not be read at intake may be readable now, with a declared column type or in a later release."""
     unread = ~pl.col("cause").is_in(_SETTLED_CAUSES) & ~pl.col("discarded")
     unread &= pl.col("cause") != Cause.UNSUPPORTED_TABLE.value
     if (rejected := messages.filter(unread)).is_empty():
         return messages
-    reread = rejected.with_columns(events.parse(landing.reader(backends), events.bodies(rejected)))
-    return pl.concat([messages.filter(~unread.fill_null(False)), reread]).sort("n")
+    parts = [messages.filter(~unread.fill_null(False))]
+    for share in bodies.of(rejected):
+        parsed = events.parse(landing.reader(backends), events.bodies(share))
+        parts.append(share.with_columns(parsed.drop(events.BODY)).select(messages.columns))
+    return pl.concat(parts).sort("n")

@@ -63,7 +63,7 @@ def save(state: State, messages: pl.DataFrame, heads: pl.DataFrame, batch_id: st
             attempts=0,
             held_since=now(),
             landed_at=now(),
-            tail=pl.lit(b""),
+            size=0,
         )
         _hold(state, stand_ins, batch_id)
 
@@ -96,7 +96,7 @@ def held_rows(messages: pl.DataFrame, layer: Layer, batch_id: str) -> pl.DataFra
         "counted",
         "deduplicated",
         position=order.position(),
-        bytes=pl.col("tail").bin.size(),
+        bytes="size",
         layer=pl.lit(layer.value),
         batch_id=pl.lit(batch_id),
         attempts=pl.col("attempts") + 1,

@@ -5,6 +5,9 @@ newest message because the row has moved here or was truncated, and a `retractio
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -18,18 +21,20 @@ from kds_cdc.model.tenants import Tenant
 from kds_cdc.stages import landing
 from kds_cdc.stages.landing import MESSAGE
 from kds_cdc.stages.promotion.election import ROW
+from kds_cdc.stages.promotion.inputs import Bodies
 
 EVENT, RESTATEMENT, RETRACTION = "event", "restatement", "retraction"
 
-_OF_MESSAGE = ("landed_at", "message_id", "group_id", "sequence_number", "head", "tail")
+_FILE = ("tenant_id", "table")
+_OF_MESSAGE = ("landed_at", "message_id", "group_id", "sequence_number", "size")
 _OF_VERSION = (*MESSAGE, *ROW, *order.ORDER_COLUMNS)
 _COLUMNS = ("tenant_id", "kind", "current", "deleted", "claimant", *_OF_VERSION, *_OF_MESSAGE)
 
 
 def records(
-    backends: Backends, messages: pl.DataFrame, heads: pl.DataFrame, replayed: Collection[str] | None
-) -> pl.DataFrame:
-    """This pass's records, by entity and tenant. `current` marks those that the later layers apply."""
+    backends: Backends, messages: pl.DataFrame, bodies: Bodies, heads: pl.DataFrame, replayed: Collection[str] | None
+) -> tuple[pl.DataFrame, Bodies]:
+    """This pass's records, by entity and tenant, and their bodies. The later layers apply the `current` ones."""
     heads = heads.with_columns(deleted=(pl.col("op") == DELETE) | pl.col("truncated"))
     newest = heads.lazy().filter("placed").select(*IDENTITY, "claimant", "deleted", current=True)
     is_event = pl.col("counted") | (replayed is not None)
@@ -56,8 +61,9 @@ def records(
 
     unwritten = heads.filter("write").join(events.select(*ROW, "current").filter("current"), on=ROW, how="anti")
     if not unwritten.is_empty():
-        bodies = landing.read_messages(backends, unwritten.select(MESSAGE).rows()).select(*MESSAGE, *_OF_MESSAGE)
-        restated = unwritten.join(bodies, on=MESSAGE, validate="1:1")
+        older = landing.read_messages(backends, unwritten.select(MESSAGE).rows())
+        bodies = replace(bodies, scan=pl.concat([bodies.scan, older.lazy()]))
+        restated = unwritten.join(older.select(*MESSAGE, *_OF_MESSAGE), on=MESSAGE, validate="1:1")
         parts.append(restated.with_columns(tenant_id="store", kind=pl.lit(RESTATEMENT), current=True))
 
     if not (left := heads.filter("retract")).is_empty():
@@ -73,7 +79,7 @@ def records(
             )
         )
     found = pl.concat(part.select(_COLUMNS) for part in parts)
-    return found if len(parts) == 1 else found.sort("table", "tenant_id", maintain_order=True)
+    return found if len(parts) == 1 else found.sort("table", "tenant_id", maintain_order=True), bodies
 
 
 def batches(records: pl.DataFrame, batch_id: str) -> list[Batch]:
@@ -86,13 +92,14 @@ def batches(records: pl.DataFrame, batch_id: str) -> list[Batch]:
 
 
 def encode(
-    records: pl.DataFrame, batches: Sequence[Batch], tenants: Mapping[str, Tenant], revision: int
+    records: pl.DataFrame, bodies: Bodies, batches: Sequence[Batch], tenants: Mapping[str, Tenant], revision: int
 ) -> dict[str, bytes]:
     """The files by key. Each batch is told of its own."""
     stored = records.select(pl.lit(revision, pl.Int64).alias("revision"), pl.all())
     by_tenant = {batch.tenant_id: batch for batch in batches}
     objects = {}
-    for (tenant_id, table), rows, data in arrow.encode_groups(stored, ("tenant_id", "table")):
+    files = chain.from_iterable(map(partial(arrow.encode_groups, by=_FILE), bodies.of(stored, _FILE)))
+    for (tenant_id, table), rows, data in files:
         batch = by_tenant[tenant_id]
         key = lake.raw_key(tenants[tenant_id], table, batch.id)
         objects[key], batch.objects[key], batch.counts[table] = data, len(data), rows
