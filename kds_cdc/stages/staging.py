@@ -1,6 +1,6 @@
 """Load files to staging: one COPY for each table and file schema, then one merge, for however many tenants."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from kds_cdc.backends import Backends
@@ -77,6 +77,7 @@ def _fits(loaded: ColumnType, staged: ColumnType) -> bool:
 
 def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load]) -> None:
     relations = {"_parent_key": entity.parent, "_bump_key": entity.bump_column and BUMPS.name}
+    load_batches = Counter(str(batch.tenant_id) for batch in job.inputs)
     sql.run(
         session,
         "merge",
@@ -85,5 +86,6 @@ def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load]) -> No
         loads=loads,
         relations={column: related for column, related in relations.items() if related},
         tenants=session.literals(job.tenants),
+        loaded_twice=session.literals(tenant_id for tenant_id, count in load_batches.items() if count > 1),
         batch_id=session.literal(job.id),
     )

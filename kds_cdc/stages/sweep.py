@@ -27,6 +27,8 @@ STAGES: dict[Layer, Stage] = {
     Layer.CURATED: curate,
     Layer.EXPORT: export,
 }
+_SHARES = {Layer.NORMALIZED_LOAD: 0.5, Layer.STAGING: 1.5, Layer.CURATED: 1, Layer.EXPORT: 2}
+"""How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
 
 
 def sweep(
@@ -51,10 +53,8 @@ def sweep(
     if tenants is not None:
         wanted.intersection_update(tenants)
     failures: Failures = {}
-    while wanted:
-        with state.leases.hold(wanted, backends.settings.lease_seconds, wait=not due_only) as lease:
-            failures |= advance(backends, lease, observer, layers, due_only=due_only)
-        wanted = set() if due_only else wanted - lease.names
+    for lease in state.leases.in_turn(wanted, backends.settings.lease_seconds, wait=not due_only):
+        failures |= advance(backends, lease, observer, layers, due_only=due_only)
     state.garbage.collect(backends.lake)
     return failures
 
@@ -99,29 +99,26 @@ class _Run:
             jobs = self._jobs(layer, tenant_ids)
             is_backlog = sum(batch.bytes for inputs in jobs[2:] for batch in inputs) > second_process.WORTHWHILE_BYTES
             if is_backlog and layers[:2] == [layer, Layer.STAGING]:
-                self._normalize_ahead(jobs, layers[2:])
+                self._normalize_ahead(jobs, layers[1:])
             else:
                 for inputs in jobs:
                     self._attempt(layer, inputs)
 
-    def _normalize_ahead(self, jobs: Sequence[list[Batch]], after_staging: Sequence[Layer]) -> None:
-        """In a backlog, let the warehouse work while Python decodes. The last staging job is left to fill up."""
-        begun: set[str] = set()
+    def _normalize_ahead(self, jobs: Sequence[list[Batch]], below: Sequence[Layer]) -> None:
+        """In a backlog, a second process decodes, and the warehouse takes whichever tenants are ready."""
         with second_process.started(self._backends) as second, ExitStack() as stack:
             stack.callback((pool := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
             # The first job is done here, while the second process starts.
             stages = [normalize, *[partial(normalize, second=second)] * len(jobs[1:])]
             futures = list(map(partial(pool.submit, self._attempt, Layer.NORMALIZED_LOAD), jobs, stages))
-            for inputs, future in zip(jobs, futures, strict=True):
+            begun: set[str] = set()
+            for n, future in enumerate(futures):
                 future.result()
-                begun.update(_by_tenant(inputs))
-                *full, last = self._jobs(Layer.STAGING, begun) or [[]]
-                for loads in full:
-                    self._attempt(Layer.STAGING, loads)
-                if full:  # jobs are in the order of their tenants, so only the very last can have more to come
-                    staged = begun - _by_tenant(last).keys() - {inputs[-1].tenant_id}
-                    self.through(after_staging, staged)
-                    begun -= staged
+                begun.update(_by_tenant(jobs[n]))
+                if n + 1 < len(jobs) and not futures[n + 1].done():
+                    self.through(below[:1], begun)
+                    self.through(below[1:], begun - _by_tenant(jobs[n + 1]).keys())
+                    begun.intersection_update(_by_tenant(jobs[n + 1]))
 
     def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
         tenant_ids = tenant_ids - set(self.failures)
@@ -134,7 +131,7 @@ class _Run:
         by_database = defaultdict(list)
         for batch in sorted(queued, key=lambda batch: str(batch.tenant_id)):
             by_database[layer is Layer.NORMALIZED_LOAD or self._tenants[str(batch.tenant_id)].database].append(batch)
-        cap = self._backends.settings.batch_bytes // (2 if layer is Layer.NORMALIZED_LOAD else 1)  # that copies more
+        cap = self._backends.settings.batch_bytes * _SHARES[layer]
         for batches in by_database.values():
             if layer in (Layer.NORMALIZED_LOAD, Layer.STAGING):
                 yield from batching.within(batches, cap, lambda batch: batch.bytes)

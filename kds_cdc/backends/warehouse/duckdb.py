@@ -26,7 +26,7 @@ _FOREIGN_LOCK_SECONDS = 60
 """How long a sweep waits for a program that has opened the file without our lock, such as DuckDB's own shell."""
 _ROW_GROUP_ROWS = 16_384
 """Each session ends by rewriting the row groups that it changed. At 122,880 rows that was half of staging's time."""
-_WRITER_CONFIG: dict[str, Any] = _CONFIG | {"memory_limit": "320MB", "threads": min(os.cpu_count() or 1, 4)}
+_WRITER_CONFIG = _CONFIG | {"memory_limit": "320MB", "threads": min(os.cpu_count() or 1, 4), "max_vacuum_tasks": 0}
 """Past the limit DuckDB spills to disk. Each thread needs its own share of it."""
 _FETCH_ROWS = 2_048
 _UNLOAD_ROWS = 50_000
@@ -58,7 +58,11 @@ class DuckDB(Warehouse):
             session.execute(f"SET temp_directory = {session.literal(f'{file}.tmp')}")
             for schema in SCHEMAS:
                 session.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+            rows = session.size()
             yield session
+            # Merging row groups rewrites them, which only small additions call for. It would slow a backlog by a fifth.
+            if 0 < session.size() - rows < _ROW_GROUP_ROWS:
+                session.execute("RESET max_vacuum_tasks")
 
     @contextmanager
     def read(self, database: str, tenant_id: str | None = None) -> Iterator[Session]:
@@ -98,6 +102,10 @@ class _Writer(Session):
         )
         with self._translated():
             patiently(self._connection.execute, f"ATTACH {self.literal(str(file))} AS {name} ({options})")
+
+    def size(self) -> int:
+        """The rows of all tables, with the deleted ones that still take space."""
+        return int(self.rows("SELECT SUM(estimated_size) FROM duckdb_tables() WHERE NOT temporary")[0][0] or 0)
 
     def execute(self, sql: str) -> None:
         with self._translated():

@@ -10,6 +10,12 @@ SELECT tenant_id, '{{ entity.name }}', {{ entity.curated_key }} FROM {{ entity.c
 {% endfor %}
 ;
 
+INSERT INTO changed
+SELECT b.tenant_id, 'items', b._parent_key
+FROM {{ item_bumps }} AS b
+JOIN changed AS c ON c.tenant_id = b.tenant_id AND c.row_key = b._key AND c.entity = 'item_bumps'
+WHERE b._parent_key IS NOT NULL;
+
 CREATE TEMP TABLE affected_customers AS
 SELECT DISTINCT tenant_id, row_key FROM changed WHERE entity = 'customers';
 

@@ -1,43 +1,46 @@
 -- Merges one entity's load files, already copied into temporary tables, into staging. Running it again changes nothing.
 
-CREATE TEMP TABLE winners AS
-SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key
-FROM (
-    SELECT loaded.*,
-        ROW_NUMBER() OVER (PARTITION BY tenant_id, _key ORDER BY _revision DESC, _load_batch_id DESC) AS place
-    FROM (
-        {% for load in loads %}
-        SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key FROM {{ load.table }}
-        {{ "UNION ALL" if not loop.last }}
-        {% endfor %}
-    ) AS loaded
-    WHERE tenant_id IN ({{ tenants }})
-) AS ranked
-WHERE place = 1;
-
--- An equal revision replaces the row, so that a replay applies a fix.
-DELETE FROM winners
-USING (
-    SELECT tenant_id, _key, _revision FROM {{ staging }} WHERE tenant_id IN ({{ tenants }})
+{% set loaded %}
+(
+    {% for load in loads %}
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM {{ load.table }}
+    {{ "UNION ALL" if not loop.last }}
+    {% endfor %}
+) AS loaded
+{%- endset %}
+{% set unbeaten %}
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ({{ tenants }})
+{%- endset %}
+-- A row loses to a higher revision, and there are few such. An equal one is replaced, so that a replay applies a fix.
+CREATE TEMP TABLE beaten AS
+SELECT DISTINCT loaded.tenant_id, loaded._key, loaded._load_batch_id
+FROM {{ loaded }}
+JOIN (
+    SELECT tenant_id, _key, _revision, CAST('' AS VARCHAR) AS _load_batch_id
+    FROM {{ staging }} WHERE tenant_id IN ({{ tenants }})
     UNION ALL
-    SELECT tenant_id, row_key, revision FROM kds_meta.retractions WHERE entity = '{{ entity.name }}'
-) AS applied
-WHERE applied.tenant_id = winners.tenant_id AND applied._key = winners._key AND applied._revision > winners._revision;
+    SELECT tenant_id, row_key, revision, '' FROM kds_meta.retractions WHERE entity = '{{ entity.name }}'
+    UNION ALL
+    SELECT tenant_id, _key, _revision, _load_batch_id FROM {{ loaded }} WHERE tenant_id IN ({{ loaded_twice }})
+) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+WHERE other._revision > loaded._revision
+    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
--- The curated rows of a parent or bump that the row has left change too.
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM {{ staging }} AS staged
-JOIN winners ON winners.tenant_id = staged.tenant_id AND winners._key = staged._key
-WHERE staged.tenant_id IN ({{ tenants }});
+FROM {{ loaded }}
+JOIN {{ staging }} AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
+{{ unbeaten }} AND staged.tenant_id IN ({{ tenants }});
 
+-- The curated rows of a parent or bump that the row may have left change too.
 INSERT INTO kds_meta.changed_rows
-SELECT tenant_id, '{{ entity.name }}', _key FROM winners
+SELECT loaded.tenant_id, '{{ entity.name }}', loaded._key FROM {{ loaded }}
+{{ unbeaten }}
 {% for column, related in relations.items() %}
 UNION ALL
-SELECT tenant_id, '{{ related }}', {{ column }}
-FROM (SELECT tenant_id, {{ column }} FROM winners UNION SELECT tenant_id, {{ column }} FROM replaced) AS related
-WHERE {{ column }} IS NOT NULL
+SELECT DISTINCT tenant_id, '{{ related }}', {{ column }} FROM replaced WHERE {{ column }} IS NOT NULL
 {% endfor %}
 ;
 
@@ -50,14 +53,13 @@ WHERE {{ staging }}.tenant_id IN ({{ tenants }})
 INSERT INTO {{ staging }} ({{ load.columns | join(", ") }}, _batch_id)
 SELECT {{ load.columns.values() | join(", ") }}, {{ batch_id }}
 FROM {{ load.table }} AS loaded
-JOIN winners ON winners.tenant_id = loaded.tenant_id AND winners._key = loaded._key
-    AND winners._load_batch_id = loaded._load_batch_id
-WHERE NOT winners._retracted;
+{{ unbeaten }} AND NOT loaded._retracted;
 
 {% endfor %}
 INSERT INTO kds_meta.retractions
-SELECT tenant_id, '{{ entity.name }}', _key, _revision FROM winners WHERE _retracted;
+SELECT loaded.tenant_id, '{{ entity.name }}', loaded._key, loaded._revision FROM {{ loaded }}
+{{ unbeaten }} AND loaded._retracted;
 
-DROP TABLE winners;
+DROP TABLE beaten;
 
 DROP TABLE replaced;
