@@ -78,7 +78,11 @@ def _lags(backends):
         pl.read_parquet(backends.lake.get([lake.ledger_key(batch_id)])).with_columns(batch_id=pl.lit(batch_id))
         for batch_id in {batch.id for batch in batches}
     ).filter("counted", outcome="promoted")
-    landed = landing.read(backends, promoted["landing_id"].unique().to_list())
+    landed = (
+        landing.scan(backends, promoted["landing_id"].unique().to_list())
+        .select(*landing.MESSAGE, "attributes")
+        .collect()
+    )
     sent = pl.Series("sent", [int(json.loads(text)["SentTimestamp"]) for text in landed["attributes"]])
     messages = promoted.join(landed.select(*landing.MESSAGE, sent), on=landing.MESSAGE)
     seconds = (pl.col("end").dt.epoch("ms") - pl.col("sent")) / 1000

@@ -6,7 +6,7 @@ from kds_cdc.backends import Backends
 from kds_cdc.errors import InputError
 from kds_cdc.model.batches import unobserved
 from kds_cdc.settings import Settings
-from kds_cdc.stages import ingest
+from kds_cdc.stages import ingest, promotion, second_process
 from kds_cdc_tests.captures import capture, register
 from kds_cdc_tests.truth import differences
 
@@ -15,8 +15,9 @@ SERVICE = capture("service")
 
 @pytest.fixture
 def run(home, monkeypatch):
-    monkeypatch.setattr(ingest, "SECOND_PROCESS_BYTES", 0)
-    backends = Backends(Settings(batch_bytes=1_500_000))
+    monkeypatch.setattr(second_process, "WORTHWHILE_BYTES", 0)
+    monkeypatch.setattr(promotion, "OVERLAP_RECORDS", 0)
+    backends = Backends(Settings(batch_bytes=400_000))
     register(backends, SERVICE.companies)
 
     def run(paths):

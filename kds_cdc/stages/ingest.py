@@ -5,17 +5,14 @@ Large files are landed by a second process, while the first one promotes what ha
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from pathlib import Path
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import Batch, Failures, Observer, now
+from kds_cdc.model.batches import Batch, Failures, Observer
 from kds_cdc.model.messages import Origin
 from kds_cdc.stages import second_process
 
 _GZIP_RATIO = 20
-_JUST_WRITTEN = timedelta(milliseconds=50)
-"""Promotion has then caught up, and a smaller pass is better than an idle core."""
 
 Written = Iterator[tuple[Batch, int]]
 """Landing objects that are still to be registered, each with how many more bytes of the files have been read."""
@@ -47,12 +44,11 @@ def ingest(backends: Backends, written: Written, observer: Observer, on_progress
     from kds_cdc.stages.sweep import sweep
 
     full = backends.settings.batch_bytes
-    unpromoted = 0
+    unpromoted, limit = 0, full // 2  # an early first pass gives the second core work sooner
     for batch, progress in written:
-        is_caught_up = batch.finished_at and now() - batch.finished_at < _JUST_WRITTEN
-        if unpromoted + size_of(batch) > (full // 2 if is_caught_up else full):
+        if unpromoted + size_of(batch) > limit:
             promote(backends, observer, wait=False)
-            unpromoted = 0
+            unpromoted, limit = 0, full
         backends.state.landing.register(batch, Origin.FILE)
         unpromoted += size_of(batch)
         observer([batch])

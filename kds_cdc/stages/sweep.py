@@ -27,7 +27,7 @@ STAGES: dict[Layer, Stage] = {
     Layer.CURATED: curate,
     Layer.EXPORT: export,
 }
-_SHARES = {Layer.NORMALIZED_LOAD: 0.5, Layer.STAGING: 1.5, Layer.CURATED: 1, Layer.EXPORT: 2}
+_SHARES = {Layer.NORMALIZED_LOAD: 0.6, Layer.STAGING: 1.5, Layer.CURATED: 1, Layer.EXPORT: 2}
 """How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
 
 

@@ -55,7 +55,7 @@ def raw_events(backends, raw_keys):
 
 
 def landed_bodies(backends):
-    frame = landing.read(backends, [batch.id for batch in backends.state.landing.between(None, None)])
+    frame = landing.scan(backends, [batch.id for batch in backends.state.landing.between(None, None)]).collect()
     return Counter(events.bodies(frame))
 
 

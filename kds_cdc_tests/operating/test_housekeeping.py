@@ -22,7 +22,7 @@ AT_ONCE = {"housekeeping_grace_seconds": 0, "load_file_days": 0, "batch_history_
 
 
 def messages(backends):
-    frame = landing.read(backends, [batch.id for batch in backends.state.landing.between(None, None)])
+    frame = landing.scan(backends, [batch.id for batch in backends.state.landing.between(None, None)]).collect()
     return sorted(zip(frame.drop(events.BODY.names()).rows(), events.bodies(frame), strict=True))
 
 

@@ -99,7 +99,7 @@ def test_bad_messages_are_landed_and_quarantined_while_their_neighbours_go_throu
     assert outcomes(any_backends) == {"promoted": len(bad) + 1, "quarantined": len(bad)}
     phones = staged(any_backends, "orders", "phone")
     assert (len(phones), phones["good"]) == (len(bad) + 1, "kept")
-    assert events.bodies(landing.read(any_backends, [batch.id])) == bodies
+    assert events.bodies(landing.scan(any_backends, [batch.id]).collect()) == bodies
     for row in rows:
         assert (row.landing_id, row.message_id) == (batch.id, f"message-{row.landing_offset}")
         assert row.group_id and row.sequence_number and row.batch_id and row.layer == "tenant_raw"

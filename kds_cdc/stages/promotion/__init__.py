@@ -5,7 +5,9 @@ current as of it; a tenant's newest revision of a row is the truth.
 """
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from functools import partial
 
 import polars as pl
 
@@ -26,6 +28,7 @@ from kds_cdc.stages.promotion import (
     source_history,
 )
 
+OVERLAP_RECORDS = 20_000
 _NOT_FOR_DECIDING = ("message_id", "group_id", "sequence_number", "detail", "base", "landed_at", "held_since")
 
 
@@ -90,11 +93,13 @@ def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batc
     records, bodies = raw.records(backends, messages, taken.bodies, heads, taken.replayed_tenants)
 
     batches = raw.batches(records, batch_id)
-    with batching.running(backends, lease, Layer.TENANT_RAW, batches):
+    with batching.running(backends, lease, Layer.TENANT_RAW, batches), ThreadPoolExecutor(1) as pool:
         revision = state.counters.next("revision")
-        objects = raw.encode(records, bodies, batches, tenants, revision)
-        backends.lake.put(objects | ledger.encode(messages, batch_id))
-        del records, objects
+        files = partial(raw.encode, records, bodies, batches, tenants, revision)
+        written = pool.submit(lambda: backends.lake.put(files() | ledger.encode(messages, batch_id)))
+        # A backlog's index is written meanwhile, but no transaction waits for the network.
+        if backends.lake.is_remote or records.height < OVERLAP_RECORDS:
+            written.result()
         with state.transaction():
             lease.check()
             state.index.put_heads(heads.filter("dirty"))
@@ -105,6 +110,7 @@ def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batc
             placement.release_held(state, heads)
             outcomes.save(state, messages, heads, batch_id, is_replay=taken.replayed_tenants is not None)
             state.landing.mark_promoted(taken.landing_ids, batch_id)
+            written.result()
             state.batches.finish(batches)
     return batches
 

@@ -15,6 +15,28 @@ SELECT tenant_id, token FROM kds_meta.fences WHERE tenant_id IN ('<tenants>');
 CREATE TEMP TABLE changed AS
 SELECT tenant_id, entity, row_key FROM kds_meta.changed_rows WHERE tenant_id IN ('<tenants>');
 
+INSERT INTO changed
+SELECT b.tenant_id, 'items', b._parent_key
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
+        THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
+        BIGINT) END AS prepared_local_time, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
+        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
+        utc_offset FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')) AS b
+JOIN changed AS c ON c.tenant_id = b.tenant_id AND c.row_key = b._key AND c.entity = 'item_bumps'
+WHERE b._parent_key IS NOT NULL;
+
 CREATE TEMP TABLE affected_customers AS
 SELECT DISTINCT tenant_id, row_key FROM changed WHERE entity = 'customers';
 

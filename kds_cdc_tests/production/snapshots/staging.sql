@@ -65,34 +65,41 @@ CREATE TEMP TABLE load_customers_0 ("tenant_id" VARCHAR(256), "company_id" VARCH
 
 COPY load_customers_0 FROM 's3://<lake>/manifests/<id>.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 
-CREATE TEMP TABLE winners AS
-SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key
+CREATE TEMP TABLE beaten AS
+SELECT DISTINCT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM (
-    SELECT loaded.*,
-        ROW_NUMBER() OVER (PARTITION BY tenant_id, _key ORDER BY _revision DESC, _load_batch_id DESC) AS place
-    FROM (
-        SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key FROM load_customers_0
-    ) AS loaded
-    WHERE tenant_id IN ('<tenants>')
-) AS ranked
-WHERE place = 1;
-
-DELETE FROM winners
-USING (
-    SELECT tenant_id, _key, _revision FROM staging.kds_customers WHERE tenant_id IN ('<tenants>')
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_customers_0
+) AS loaded
+JOIN (
+    SELECT tenant_id, _key, _revision, CAST('' AS VARCHAR) AS _load_batch_id
+    FROM staging.kds_customers WHERE tenant_id IN ('<tenants>')
     UNION ALL
-    SELECT tenant_id, row_key, revision FROM kds_meta.retractions WHERE entity = 'customers'
-) AS applied
-WHERE applied.tenant_id = winners.tenant_id AND applied._key = winners._key AND applied._revision > winners._revision;
+    SELECT tenant_id, row_key, revision, '' FROM kds_meta.retractions WHERE entity = 'customers'
+    UNION ALL
+    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_customers_0
+) AS loaded WHERE tenant_id IN (NULL)
+) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+WHERE other._revision > loaded._revision
+    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM staging.kds_customers AS staged
-JOIN winners ON winners.tenant_id = staged.tenant_id AND winners._key = staged._key
-WHERE staged.tenant_id IN ('<tenants>');
+FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_customers_0
+) AS loaded
+JOIN staging.kds_customers AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.changed_rows
-SELECT tenant_id, 'customers', _key FROM winners;
+SELECT loaded.tenant_id, 'customers', loaded._key FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_customers_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>');
 
 DELETE FROM staging.kds_customers
 USING replaced
@@ -113,14 +120,19 @@ SELECT loaded."tenant_id", loaded."company_id", loaded."_key", loaded."_parent_k
         loaded."create_local_time", loaded."update_time", loaded."upload_time", loaded."update_device",
         loaded."birth_date", loaded."last_visit_at", loaded."synced_at", '<id>'
 FROM load_customers_0 AS loaded
-JOIN winners ON winners.tenant_id = loaded.tenant_id AND winners._key = loaded._key
-    AND winners._load_batch_id = loaded._load_batch_id
-WHERE NOT winners._retracted;
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
 INSERT INTO kds_meta.retractions
-SELECT tenant_id, 'customers', _key, _revision FROM winners WHERE _retracted;
+SELECT loaded.tenant_id, 'customers', loaded._key, loaded._revision FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_customers_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
 
-DROP TABLE winners;
+DROP TABLE beaten;
 
 DROP TABLE replaced;
 
@@ -139,34 +151,41 @@ CREATE TEMP TABLE load_orders_0 ("tenant_id" VARCHAR(256), "company_id" VARCHAR(
 
 COPY load_orders_0 FROM 's3://<lake>/manifests/<id>.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 
-CREATE TEMP TABLE winners AS
-SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key
+CREATE TEMP TABLE beaten AS
+SELECT DISTINCT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM (
-    SELECT loaded.*,
-        ROW_NUMBER() OVER (PARTITION BY tenant_id, _key ORDER BY _revision DESC, _load_batch_id DESC) AS place
-    FROM (
-        SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key FROM load_orders_0
-    ) AS loaded
-    WHERE tenant_id IN ('<tenants>')
-) AS ranked
-WHERE place = 1;
-
-DELETE FROM winners
-USING (
-    SELECT tenant_id, _key, _revision FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_orders_0
+) AS loaded
+JOIN (
+    SELECT tenant_id, _key, _revision, CAST('' AS VARCHAR) AS _load_batch_id
+    FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')
     UNION ALL
-    SELECT tenant_id, row_key, revision FROM kds_meta.retractions WHERE entity = 'orders'
-) AS applied
-WHERE applied.tenant_id = winners.tenant_id AND applied._key = winners._key AND applied._revision > winners._revision;
+    SELECT tenant_id, row_key, revision, '' FROM kds_meta.retractions WHERE entity = 'orders'
+    UNION ALL
+    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_orders_0
+) AS loaded WHERE tenant_id IN (NULL)
+) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+WHERE other._revision > loaded._revision
+    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM staging.kds_orders AS staged
-JOIN winners ON winners.tenant_id = staged.tenant_id AND winners._key = staged._key
-WHERE staged.tenant_id IN ('<tenants>');
+FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_orders_0
+) AS loaded
+JOIN staging.kds_orders AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.changed_rows
-SELECT tenant_id, 'orders', _key FROM winners;
+SELECT loaded.tenant_id, 'orders', loaded._key FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_orders_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>');
 
 DELETE FROM staging.kds_orders
 USING replaced
@@ -191,14 +210,19 @@ SELECT loaded."tenant_id", loaded."company_id", loaded."_key", loaded."_parent_k
         loaded."update_device", loaded."business_date", loaded."total", loaded."channel", loaded."is_rush",
         loaded."waiter_name", '<id>'
 FROM load_orders_0 AS loaded
-JOIN winners ON winners.tenant_id = loaded.tenant_id AND winners._key = loaded._key
-    AND winners._load_batch_id = loaded._load_batch_id
-WHERE NOT winners._retracted;
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
 INSERT INTO kds_meta.retractions
-SELECT tenant_id, 'orders', _key, _revision FROM winners WHERE _retracted;
+SELECT loaded.tenant_id, 'orders', loaded._key, loaded._revision FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_orders_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
 
-DROP TABLE winners;
+DROP TABLE beaten;
 
 DROP TABLE replaced;
 
@@ -216,42 +240,45 @@ CREATE TEMP TABLE load_items_0 ("tenant_id" VARCHAR(256), "company_id" VARCHAR(2
 
 COPY load_items_0 FROM 's3://<lake>/manifests/<id>.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 
-CREATE TEMP TABLE winners AS
-SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key
+CREATE TEMP TABLE beaten AS
+SELECT DISTINCT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM (
-    SELECT loaded.*,
-        ROW_NUMBER() OVER (PARTITION BY tenant_id, _key ORDER BY _revision DESC, _load_batch_id DESC) AS place
-    FROM (
-        SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key FROM load_items_0
-    ) AS loaded
-    WHERE tenant_id IN ('<tenants>')
-) AS ranked
-WHERE place = 1;
-
-DELETE FROM winners
-USING (
-    SELECT tenant_id, _key, _revision FROM staging.kds_items WHERE tenant_id IN ('<tenants>')
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_items_0
+) AS loaded
+JOIN (
+    SELECT tenant_id, _key, _revision, CAST('' AS VARCHAR) AS _load_batch_id
+    FROM staging.kds_items WHERE tenant_id IN ('<tenants>')
     UNION ALL
-    SELECT tenant_id, row_key, revision FROM kds_meta.retractions WHERE entity = 'items'
-) AS applied
-WHERE applied.tenant_id = winners.tenant_id AND applied._key = winners._key AND applied._revision > winners._revision;
+    SELECT tenant_id, row_key, revision, '' FROM kds_meta.retractions WHERE entity = 'items'
+    UNION ALL
+    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_items_0
+) AS loaded WHERE tenant_id IN (NULL)
+) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+WHERE other._revision > loaded._revision
+    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM staging.kds_items AS staged
-JOIN winners ON winners.tenant_id = staged.tenant_id AND winners._key = staged._key
-WHERE staged.tenant_id IN ('<tenants>');
+FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_items_0
+) AS loaded
+JOIN staging.kds_items AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.changed_rows
-SELECT tenant_id, 'items', _key FROM winners
+SELECT loaded.tenant_id, 'items', loaded._key FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_items_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>')
 UNION ALL
-SELECT tenant_id, 'orders', _parent_key
-FROM (SELECT tenant_id, _parent_key FROM winners UNION SELECT tenant_id, _parent_key FROM replaced) AS related
-WHERE _parent_key IS NOT NULL
+SELECT DISTINCT tenant_id, 'orders', _parent_key FROM replaced WHERE _parent_key IS NOT NULL
 UNION ALL
-SELECT tenant_id, 'item_bumps', _bump_key
-FROM (SELECT tenant_id, _bump_key FROM winners UNION SELECT tenant_id, _bump_key FROM replaced) AS related
-WHERE _bump_key IS NOT NULL;
+SELECT DISTINCT tenant_id, 'item_bumps', _bump_key FROM replaced WHERE _bump_key IS NOT NULL;
 
 DELETE FROM staging.kds_items
 USING replaced
@@ -274,14 +301,19 @@ SELECT loaded."tenant_id", loaded."company_id", loaded."_key", loaded."_parent_k
         loaded."create_time", loaded."create_local_time", loaded."update_time", loaded."upload_time",
         loaded."update_device", loaded."unit_price", loaded."course", loaded."modifiers", '<id>'
 FROM load_items_0 AS loaded
-JOIN winners ON winners.tenant_id = loaded.tenant_id AND winners._key = loaded._key
-    AND winners._load_batch_id = loaded._load_batch_id
-WHERE NOT winners._retracted;
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
 INSERT INTO kds_meta.retractions
-SELECT tenant_id, 'items', _key, _revision FROM winners WHERE _retracted;
+SELECT loaded.tenant_id, 'items', loaded._key, loaded._revision FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_items_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
 
-DROP TABLE winners;
+DROP TABLE beaten;
 
 DROP TABLE replaced;
 
@@ -296,38 +328,43 @@ CREATE TEMP TABLE load_item_bumps_0 ("tenant_id" VARCHAR(256), "company_id" VARC
 
 COPY load_item_bumps_0 FROM 's3://<lake>/manifests/<id>.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 
-CREATE TEMP TABLE winners AS
-SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key
+CREATE TEMP TABLE beaten AS
+SELECT DISTINCT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM (
-    SELECT loaded.*,
-        ROW_NUMBER() OVER (PARTITION BY tenant_id, _key ORDER BY _revision DESC, _load_batch_id DESC) AS place
-    FROM (
-        SELECT tenant_id, _key, _revision, _load_batch_id, _retracted, _parent_key, _bump_key FROM load_item_bumps_0
-    ) AS loaded
-    WHERE tenant_id IN ('<tenants>')
-) AS ranked
-WHERE place = 1;
-
-DELETE FROM winners
-USING (
-    SELECT tenant_id, _key, _revision FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_item_bumps_0
+) AS loaded
+JOIN (
+    SELECT tenant_id, _key, _revision, CAST('' AS VARCHAR) AS _load_batch_id
+    FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')
     UNION ALL
-    SELECT tenant_id, row_key, revision FROM kds_meta.retractions WHERE entity = 'item_bumps'
-) AS applied
-WHERE applied.tenant_id = winners.tenant_id AND applied._key = winners._key AND applied._revision > winners._revision;
+    SELECT tenant_id, row_key, revision, '' FROM kds_meta.retractions WHERE entity = 'item_bumps'
+    UNION ALL
+    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_item_bumps_0
+) AS loaded WHERE tenant_id IN (NULL)
+) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+WHERE other._revision > loaded._revision
+    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM staging.kds_item_bumps AS staged
-JOIN winners ON winners.tenant_id = staged.tenant_id AND winners._key = staged._key
-WHERE staged.tenant_id IN ('<tenants>');
+FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_item_bumps_0
+) AS loaded
+JOIN staging.kds_item_bumps AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.changed_rows
-SELECT tenant_id, 'item_bumps', _key FROM winners
+SELECT loaded.tenant_id, 'item_bumps', loaded._key FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_item_bumps_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>')
 UNION ALL
-SELECT tenant_id, 'items', _parent_key
-FROM (SELECT tenant_id, _parent_key FROM winners UNION SELECT tenant_id, _parent_key FROM replaced) AS related
-WHERE _parent_key IS NOT NULL;
+SELECT DISTINCT tenant_id, 'items', _parent_key FROM replaced WHERE _parent_key IS NOT NULL;
 
 DELETE FROM staging.kds_item_bumps
 USING replaced
@@ -347,14 +384,19 @@ SELECT loaded."tenant_id", loaded."company_id", loaded."_key", loaded."_parent_k
         loaded."is_deleted", loaded."create_time", loaded."create_local_time", loaded."update_time",
         loaded."upload_time", loaded."update_device", loaded."bumped_at", '<id>'
 FROM load_item_bumps_0 AS loaded
-JOIN winners ON winners.tenant_id = loaded.tenant_id AND winners._key = loaded._key
-    AND winners._load_batch_id = loaded._load_batch_id
-WHERE NOT winners._retracted;
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
 INSERT INTO kds_meta.retractions
-SELECT tenant_id, 'item_bumps', _key, _revision FROM winners WHERE _retracted;
+SELECT loaded.tenant_id, 'item_bumps', loaded._key, loaded._revision FROM (
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM load_item_bumps_0
+) AS loaded
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
 
-DROP TABLE winners;
+DROP TABLE beaten;
 
 DROP TABLE replaced;
 
