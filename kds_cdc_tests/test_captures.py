@@ -50,7 +50,7 @@ def test_each_tenant_can_have_its_own_database(home, name):
 
 
 def test_a_backlog_is_cut_into_batches_that_fit_in_memory(home):
-    backends = Backends(Settings(batch_bytes=150_000))
+    backends = Backends(Settings(batch_bytes=50_000))
     recorded = capture("edges")
     register(backends, recorded.companies)
     bodies = recorded.bodies

@@ -11,7 +11,6 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
-import polars as pl
 from msgspec import Raw
 
 from kds_cdc.model.column_rules import ColumnRules
@@ -21,7 +20,7 @@ from kds_cdc.model.shapes import Shape
 
 MAX_DEPTH = 100
 """MySQL's own limit for a JSON document."""
-_MAX_HEAD_BYTES = 512 << 10
+MAX_HEAD_BYTES = 512 << 10
 _HEADS_KEPT = 32
 _SHAPES_KEPT = 256
 
@@ -91,7 +90,7 @@ class Bodies(Sequence[bytes]):
         return len(tail)
 
     def _new_head(self, body: bytes) -> bytes:
-        match = _HEAD.match(body, 0, _MAX_HEAD_BYTES)
+        match = _HEAD.match(body, 0, MAX_HEAD_BYTES)
         if not match or not _is_head(match[0]):
             return b""
         self._recent = [match[0], *self._recent[:_HEADS_KEPT]]
@@ -147,16 +146,6 @@ def check(head: bytes, tail: bytes) -> None:
         raise RejectedError(Cause.TOO_LARGE, f"The body is over {MAX_BODY_BYTES >> 20} MiB.")
     _check_depth(tail)
     _check_text(tail)
-
-
-def doubtful(tails: pl.Series) -> set[int]:
-    """The places of those that might not pass `check`, which is slow."""
-    try:
-        text = tails.cast(pl.String).str
-    except pl.exceptions.ComputeError:
-        return set(range(tails.len()))
-    brackets = text.count_matches("{", literal=True) + text.count_matches("[", literal=True)
-    return set(((brackets > MAX_DEPTH) | (text.len_bytes() > MAX_BODY_BYTES - _MAX_HEAD_BYTES)).arg_true())
 
 
 def read_envelope(head: bytes, tail: bytes) -> Envelope:

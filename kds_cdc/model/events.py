@@ -9,8 +9,8 @@ from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from kds_cdc.model.entities import ENTITIES, KEY_COLUMN, MAX_KEY_LENGTH, STORE_COLUMN
-from kds_cdc.model.envelope import Bodies, Envelope, Reader, check, doubtful, read_envelope
-from kds_cdc.model.messages import Cause, RejectedError
+from kds_cdc.model.envelope import MAX_DEPTH, MAX_HEAD_BYTES, Bodies, Envelope, Reader, check, read_envelope
+from kds_cdc.model.messages import MAX_BODY_BYTES, Cause, RejectedError
 
 TRUNCATE = "t"
 DELETE = "d"
@@ -62,7 +62,7 @@ def parse(reader: Reader, given: Sequence[bytes]) -> pl.DataFrame:
     """The columns of `PARSED` and `BODY`, for at least one body."""
     split = given if isinstance(given, Bodies) else Bodies(given)
     tails = pl.Series(split.tails, dtype=pl.Binary)
-    columns = zip(*_records(reader, split, doubtful(tails)), strict=True)
+    columns = zip(*_records(reader, split, _doubtful(tails)), strict=True)
     parsed = [pl.Series(name, values, dtype) for (name, dtype), values in zip(PARSED.items(), columns, strict=True)]
     distinct = {head: place for place, head in enumerate(set(split.heads))}
     heads = pl.Series([head.decode() for head in distinct], dtype=BODY["head"])
@@ -83,6 +83,16 @@ def heads_and_tails(messages: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
 def bodies(messages: pl.DataFrame) -> list[bytes]:
     """The exact bytes of each message."""
     return [head + tail for head, tail in heads_and_tails(messages)]
+
+
+def _doubtful(tails: pl.Series) -> set[int]:
+    """The places of those that might not pass `check`, which is slow."""
+    try:
+        text = tails.cast(pl.String).str
+    except pl.exceptions.ComputeError:
+        return set(range(tails.len()))
+    brackets = text.count_matches("{", literal=True) + text.count_matches("[", literal=True)
+    return set(((brackets > MAX_DEPTH) | (text.len_bytes() > MAX_BODY_BYTES - MAX_HEAD_BYTES)).arg_true())
 
 
 def _records(reader: Reader, bodies: Bodies, to_check: set[int]) -> Iterator[tuple[Any, ...]]:

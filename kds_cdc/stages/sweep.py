@@ -109,8 +109,12 @@ class _Run:
         with second_process.started(self._backends) as second, ExitStack() as stack:
             stack.callback((pool := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
             # The first job is done here, while the second process starts.
-            stages = [normalize, *[partial(normalize, second=second)] * len(jobs[1:])]
-            futures = list(map(partial(pool.submit, self._attempt, Layer.NORMALIZED_LOAD), jobs, stages))
+            futures = [
+                pool.submit(
+                    self._attempt, Layer.NORMALIZED_LOAD, inputs, partial(normalize, second=second if n else None)
+                )
+                for n, inputs in enumerate(jobs)
+            ]
             begun: set[str] = set()
             for n, future in enumerate(futures):
                 future.result()

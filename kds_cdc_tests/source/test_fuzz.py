@@ -85,7 +85,7 @@ def test_splitting_off_the_schema_block_never_changes_what_a_body_says(seed):
     split, plain = (events.parse(Reader(ColumnRules()), given) for given in (bodies, whole))
     assert events.bodies(split) == bodies
     assert (split["head"] != "").mean() > 0.3 and split["cause"].n_unique() > 8
-    facts = pl.exclude("head", "tail", "detail")
+    facts = pl.exclude(*events.BODY, "detail")
     pairs = zip(bodies, split.select(facts).rows(named=True), plain.select(facts).rows(named=True), strict=True)
     assert [(body[-200:], one, other) for body, one, other in pairs if one != other][:3] == []
 

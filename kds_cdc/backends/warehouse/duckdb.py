@@ -26,8 +26,11 @@ _FOREIGN_LOCK_SECONDS = 60
 """How long a sweep waits for a program that has opened the file without our lock, such as DuckDB's own shell."""
 _ROW_GROUP_ROWS = 16_384
 """Each session ends by rewriting the row groups that it changed. At 122,880 rows that was half of staging's time."""
-_WRITER_CONFIG = _CONFIG | {"memory_limit": "320MB", "threads": min(os.cpu_count() or 1, 4), "max_vacuum_tasks": 0}
-"""Past the limit DuckDB spills to disk. Each thread needs its own share of it."""
+_WRITER_CONFIG: dict[str, Any] = _CONFIG | {
+    "memory_limit": "320MB",  # past it, DuckDB spills to disk
+    "threads": min(os.cpu_count() or 1, 4),  # each needs its own share of that
+    "max_vacuum_tasks": 0,
+}
 _FETCH_ROWS = 2_048
 _UNLOAD_ROWS = 50_000
 _ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException, duckdb.IOException)
