@@ -25,7 +25,8 @@ from kds_cdc.model.tenants import Tenant
 from kds_cdc.operations.quarantine import record
 from kds_cdc.operations.turns import MAINTENANCE, holding
 from kds_cdc.stages import batching, promotion, replay, warehouse_tables
-from kds_cdc.stages.sweep import STAGES, advance
+from kds_cdc.stages.runner import STAGES
+from kds_cdc.stages.sweep import advance
 from kds_cdc.stages.warehouse_tables import BOOKKEEPING, CURATED, FENCES
 
 _COPY_BYTES = 64 << 20

@@ -4,7 +4,7 @@ Large files are landed by a second process, while the first one promotes what ha
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from kds_cdc.backends import Backends
@@ -27,14 +27,8 @@ def writing(backends: Backends, paths: Sequence[Path]) -> Iterator[Written]:
     if len(files) < len(paths) or size < second_process.WORTHWHILE_BYTES:
         yield _write(backends, paths)
         return
-    with ExitStack() as stack:
-        results = stack.enter_context(second_process.started(backends)).run(_write, paths)
-
-        def written() -> Written:
-            yield from results
-            stack.close()
-
-        yield written()
+    with second_process.started(backends) as second:
+        yield second.run(_write, paths)
 
 
 def ingest(backends: Backends, written: Written, observer: Observer, on_progress: Callable[[int], None]) -> Failures:

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from subprocess import PIPE
 from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
@@ -29,6 +30,7 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }
+_running: ContextVar["SecondProcess | None"] = ContextVar("second_process", default=None)
 
 
 class SecondProcess:
@@ -55,14 +57,20 @@ class SecondProcess:
 
 @contextmanager
 def started(backends: Backends) -> Iterator[SecondProcess]:
+    """Within another such block, it gives that one's process."""
+    if running := _running.get():
+        yield running
+        return
     command = [sys.executable, "-P", "-m", __name__]
     environment = os.environ | _ENVIRONMENT
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=environment, start_new_session=True) as process:
         assert process.stdin and process.stdout
+        token = _running.set(second := SecondProcess(process.stdin, process.stdout))
         try:
             _send(process.stdin, backends.settings)
-            yield SecondProcess(process.stdin, process.stdout)
+            yield second
         finally:
+            _running.reset(token)
             process.kill()
             with suppress(BrokenPipeError):
                 process.stdin.close()

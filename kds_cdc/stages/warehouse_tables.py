@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
 from kds_cdc.backends.warehouse import Session, Table, quote
-from kds_cdc.errors import ConflictError, MissingObjectError
+from kds_cdc.errors import ConflictError, InputError, MissingObjectError
 from kds_cdc.model.batches import Layer
 from kds_cdc.model.column_types import BIGINT, DATE, IDENTIFIER, TEXT, UNKNOWN, Columns, ColumnType, Kind
 from kds_cdc.model.curated_tables import TABLES
@@ -80,6 +80,8 @@ def prepared(backends: Backends, database: str) -> Iterator[tuple[Session, Catal
     target = backends.settings.ticket_target_seconds
     with backends.warehouse.write(database) as session:
         catalog = session.catalog()
+        if FORMAT.name in catalog and session.rows(f"SELECT 1 FROM {FORMAT.name} WHERE version > {FORMAT_VERSION}"):
+            raise InputError(f"Database {database} was written by a newer release. Upgrade kds-cdc.")
         if not _is_ready(session, catalog, registry) or views.names(target) - catalog.keys():
             with session.transaction():
                 catalog = session.catalog()  # another writer may have been first

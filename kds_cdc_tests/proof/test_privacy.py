@@ -15,7 +15,6 @@ from kds_cdc.operations import erase, move
 from kds_cdc.operations.reconcile import reconcile
 from kds_cdc.settings import Settings
 from kds_cdc.stages import landing
-from kds_cdc.stages import sweep as sweeps
 from kds_cdc.stages.landing import land
 from kds_cdc.stages.replay import replay
 from kds_cdc_tests.captures import feed, register
@@ -153,14 +152,14 @@ def test_what_is_promoted_while_an_erasure_is_planned_is_erased_too(small, befor
 
 
 def test_a_load_job_that_was_in_flight_leaves_nothing(small, monkeypatch):
-    written, decided, normalize = threading.Event(), threading.Event(), sweeps.STAGES[Layer.NORMALIZED_LOAD]
+    written, decided, normalize = threading.Event(), threading.Event(), STAGES[Layer.NORMALIZED_LOAD]
 
     def stalling(backends, job):
         normalize(backends, job)
         written.set()
         assert decided.wait(30)
 
-    monkeypatch.setitem(sweeps.STAGES, Layer.NORMALIZED_LOAD, stalling)
+    monkeypatch.setitem(STAGES, Layer.NORMALIZED_LOAD, stalling)
     worker = threading.Thread(target=feed, args=(small, [next_event(ANN, city=SECRET)]))
     worker.start()
     assert written.wait(30)
@@ -175,7 +174,7 @@ def test_an_unfinished_erasure_shows_and_can_be_finished(small, monkeypatch):
         raise UnavailableError("The warehouse is down.")
 
     with monkeypatch.context() as outage, pytest.raises(UnavailableError):
-        outage.setitem(sweeps.STAGES, Layer.STAGING, down)
+        outage.setitem(STAGES, Layer.STAGING, down)
         erase_ann(small)
     assert len(failed_checks(small, "erasures_are_applied")["erasures_are_applied"]) == 2
 

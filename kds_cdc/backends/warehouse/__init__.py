@@ -5,7 +5,7 @@ Outages raise `UnavailableError`, and a refused statement `StatementError`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -145,6 +145,10 @@ class Warehouse(ABC):
     @abstractmethod
     def write(self, database: str) -> AbstractContextManager[Session]:
         """Connect, creating the database if need be. Keep it brief: on DuckDB, everyone else waits."""
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Meanwhile, let this thread's writing sessions share what is slow to open. It must not `read`, or be idle."""
+        return nullcontext()
 
     @abstractmethod
     def read(self, database: str, tenant_id: str | None = None) -> AbstractContextManager[Session]:

@@ -7,7 +7,6 @@ current as of it; a tenant's newest revision of a row is the truth.
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from functools import partial
 
 import polars as pl
 
@@ -95,8 +94,13 @@ def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batc
     batches = raw.batches(records, batch_id)
     with batching.running(backends, lease, Layer.TENANT_RAW, batches), ThreadPoolExecutor(1) as pool:
         revision = state.counters.next("revision")
-        files = partial(raw.encode, records, bodies, batches, tenants, revision)
-        written = pool.submit(lambda: backends.lake.put(files() | ledger.encode(messages, batch_id)))
+
+        def write() -> None:
+            for objects in raw.encode(records, bodies, batches, tenants, revision):
+                backends.lake.put(objects)
+            backends.lake.put(ledger.encode(messages, batch_id))
+
+        written = pool.submit(write)
         # A backlog's index is written meanwhile, but no transaction waits for the network.
         if backends.lake.is_remote or records.height < OVERLAP_RECORDS:
             written.result()

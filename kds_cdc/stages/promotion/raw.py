@@ -4,10 +4,9 @@
 newest message because the row has moved here or was truncated, and a `retraction` says that the row has left.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import polars as pl
 
@@ -93,14 +92,14 @@ def batches(records: pl.DataFrame, batch_id: str) -> list[Batch]:
 
 def encode(
     records: pl.DataFrame, bodies: Bodies, batches: Sequence[Batch], tenants: Mapping[str, Tenant], revision: int
-) -> dict[str, bytes]:
-    """The files by key. Each batch is told of its own."""
+) -> Iterator[dict[str, bytes]]:
+    """The files by key, a share at a time. Each batch is told of its own."""
     stored = records.select(pl.lit(revision, pl.Int64).alias("revision"), pl.all())
     by_tenant = {batch.tenant_id: batch for batch in batches}
-    objects = {}
-    files = chain.from_iterable(map(partial(arrow.encode_groups, by=_FILE), bodies.of(stored, _FILE)))
-    for (tenant_id, table), rows, data in files:
-        batch = by_tenant[tenant_id]
-        key = lake.raw_key(tenants[tenant_id], table, batch.id)
-        objects[key], batch.objects[key], batch.counts[table] = data, len(data), rows
-    return objects
+    for files in map(partial(arrow.encode_groups, by=_FILE), bodies.of(stored, _FILE)):
+        objects = {}
+        for (tenant_id, table), rows, data in files:
+            batch = by_tenant[tenant_id]
+            key = lake.raw_key(tenants[tenant_id], table, batch.id)
+            objects[key], batch.objects[key], batch.counts[table] = data, len(data), rows
+        yield objects

@@ -1,102 +1,35 @@
-"""DuckDB, with a file for each database. It admits one process at a time, so sessions take turns under a lock."""
+"""Statements on DuckDB: the pipeline's own, and those that a user has typed."""
 
-import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import duckdb
-from filelock import FileLock
 from tenacity import Retrying, retry_if_exception, stop_after_delay, stop_never, wait_fixed
 
 from kds_cdc.backends.objects import ObjectStore
-from kds_cdc.backends.warehouse import SCHEMAS, Result, Session, Table, Warehouse, quote
+from kds_cdc.backends.warehouse import SCHEMAS, Result, Session, Table, quote
 from kds_cdc.errors import KdsError, StatementError, UnavailableError
 from kds_cdc.model.column_types import ColumnType
 
-_CONFIG: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-}
 _FOREIGN_LOCK_SECONDS = 60
 """How long a sweep waits for a program that has opened the file without our lock, such as DuckDB's own shell."""
-_ROW_GROUP_ROWS = 16_384
+ROW_GROUP_ROWS = 16_384
 """Each session ends by rewriting the row groups that it changed. At 122,880 rows that was half of staging's time."""
-_WRITER_CONFIG: dict[str, Any] = _CONFIG | {
-    "memory_limit": "320MB",  # past it, DuckDB spills to disk
-    "threads": min(os.cpu_count() or 1, 4),  # each needs its own share of that
-    "max_vacuum_tasks": 0,
-}
 _FETCH_ROWS = 2_048
 _UNLOAD_ROWS = 50_000
 _ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException, duckdb.IOException)
 """Errors whose text never quotes a row."""
 
 
-class DuckDB(Warehouse):
-    max_text_bytes = None
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def exists(self, database: str) -> bool:
-        return self._file(database).exists()
-
-    @contextmanager
-    def write(self, database: str) -> Iterator[Session]:
-        with self._turn(database), closing(duckdb.connect(config=_WRITER_CONFIG)) as connection:
-            session, file = _Writer(connection), self._file(database)
-            if not file.exists():  # a file whose creation was cut short could never be opened
-                draft = file.with_suffix(".draft")
-                draft.unlink(missing_ok=True)
-                session.execute(f"ATTACH {session.literal(str(draft))} AS draft (TYPE duckdb)")
-                session.execute("DETACH draft")
-                draft.rename(file)
-            session.attach(file, "warehouse")
-            session.execute("USE warehouse")
-            session.execute(f"SET temp_directory = {session.literal(f'{file}.tmp')}")
-            for schema in SCHEMAS:
-                session.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
-            rows = session.size()
-            yield session
-            # Merging row groups rewrites them, which only small additions call for. It would slow a backlog by a fifth.
-            if 0 < session.size() - rows < _ROW_GROUP_ROWS:
-                session.execute("RESET max_vacuum_tasks")
-
-    @contextmanager
-    def read(self, database: str, tenant_id: str | None = None) -> Iterator[Session]:
-        with self._turn(database), closing(duckdb.connect(config=_CONFIG)) as connection:
-            session = _Reader(connection)
-            session.open(self._file(database), tenant_id)
-            yield session
-
-    def _file(self, database: str) -> Path:
-        return self.folder / f"{database}.duckdb"
-
-    @contextmanager
-    def _turn(self, database: str) -> Iterator[None]:
-        lock = FileLock(self.folder / f".{database}.lock")
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire(poll_interval=0.02)
-        except OSError as error:
-            raise UnavailableError(f"Cannot use {self.folder}: {error.strerror}") from error
-        try:
-            yield
-        finally:
-            lock.release()
-
-
-class _Writer(Session):
+class Writer(Session):
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
 
     def attach(self, file: Path, name: str, *, read_only: bool = False) -> None:
-        options = "TYPE duckdb, READ_ONLY" if read_only else f"TYPE duckdb, ROW_GROUP_SIZE {_ROW_GROUP_ROWS}"
+        options = "TYPE duckdb, READ_ONLY" if read_only else f"TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP_ROWS}"
         patiently = Retrying(
             retry=retry_if_exception(lambda error: "Could not set lock" in str(error)),
             wait=wait_fixed(0.1),
@@ -175,7 +108,7 @@ class _Writer(Session):
         return StatementError(text if isinstance(error, _ABOUT_THE_SQL) else f"DuckDB raised {type(error).__name__}.")
 
 
-class _Reader(_Writer):
+class Reader(Writer):
     def open(self, file: Path, tenant_id: str | None) -> None:
         # A tenant's queries see filtered views, and cannot name the database behind them.
         name = "warehouse" if tenant_id is None else f"hidden_{secrets.token_hex(8)}"

@@ -1,0 +1,125 @@
+"""DuckDB, with a file for each database. It admits one process at a time, so sessions take turns under a lock."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection as Connection
+from filelock import FileLock
+
+from kds_cdc.backends.warehouse import SCHEMAS, Session, Warehouse
+from kds_cdc.backends.warehouse.duckdb.sessions import ROW_GROUP_ROWS, Reader, Writer
+from kds_cdc.errors import UnavailableError
+
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+_WRITER_CONFIG: dict[str, Any] = _CONFIG | {
+    "memory_limit": "320MB",  # past it, DuckDB spills to disk
+    "threads": min(os.cpu_count() or 1, 4),  # each needs its own share of that
+    "max_vacuum_tasks": 0,
+}
+_KEPT_SECONDS = 2
+
+
+class _Kept:
+    """An open database, which is closed when a session fails, or ends after `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._stack = seconds, ExitStack()
+        self._open: dict[str, tuple[Connection, float]] = {}
+
+    @contextmanager
+    def connection(
+        self, database: str, open_: Callable[[str], AbstractContextManager[Connection]]
+    ) -> Iterator[Connection]:
+        if database not in self._open:
+            self.close()
+            self._open[database] = self._stack.enter_context(open_(database)), time.monotonic() + self._seconds
+        shared, deadline = self._open.pop(database)
+        with self._stack:
+            with closing(shared.cursor()) as own:  # its temporary tables end with it
+                yield own
+            if time.monotonic() < deadline:
+                self._stack, self._open = self._stack.pop_all(), {database: (shared, deadline)}
+
+    def close(self) -> None:
+        self._open.clear()
+        self._stack.close()
+
+
+class DuckDB(Warehouse):
+    max_text_bytes = None
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._thread = threading.local()
+
+    def exists(self, database: str) -> bool:
+        return self._file(database).exists()
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        with closing(_Kept(_KEPT_SECONDS)) as self._thread.kept:
+            try:
+                yield
+            finally:
+                del self._thread.kept
+
+    @contextmanager
+    def write(self, database: str) -> Iterator[Session]:
+        kept = getattr(self._thread, "kept", None) or _Kept(0)
+        with kept.connection(database, self._open) as connection:
+            session = Writer(connection)
+            session.execute("USE warehouse")
+            yield session
+
+    @contextmanager
+    def read(self, database: str, tenant_id: str | None = None) -> Iterator[Session]:
+        with self._turn(database), closing(duckdb.connect(config=_CONFIG)) as connection:
+            session = Reader(connection)
+            session.open(self._file(database), tenant_id)
+            yield session
+
+    @contextmanager
+    def _open(self, database: str) -> Iterator[Connection]:
+        with self._turn(database), closing(duckdb.connect(config=_WRITER_CONFIG)) as connection:
+            session, file = Writer(connection), self._file(database)
+            if not file.exists():  # a file whose creation was cut short could never be opened
+                draft = file.with_suffix(".draft")
+                draft.unlink(missing_ok=True)
+                session.execute(f"ATTACH {session.literal(str(draft))} AS draft (TYPE duckdb)")
+                session.execute("DETACH draft")
+                draft.rename(file)
+            session.attach(file, "warehouse")
+            session.execute(f"SET temp_directory = {session.literal(f'{file}.tmp')}")
+            for schema in SCHEMAS:
+                session.execute(f"CREATE SCHEMA IF NOT EXISTS warehouse.{schema}")
+            rows = session.size()
+            yield connection
+            # Merging row groups rewrites them, which only small additions call for. It would slow a backlog by a fifth.
+            if 0 < session.size() - rows < ROW_GROUP_ROWS:
+                session.execute("RESET max_vacuum_tasks")
+
+    def _file(self, database: str) -> Path:
+        return self.folder / f"{database}.duckdb"
+
+    @contextmanager
+    def _turn(self, database: str) -> Iterator[None]:
+        lock = FileLock(self.folder / f".{database}.lock")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(poll_interval=0.02)
+        except OSError as error:
+            raise UnavailableError(f"Cannot use {self.folder}: {error.strerror}") from error
+        try:
+            yield
+        finally:
+            lock.release()
