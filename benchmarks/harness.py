@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count, takewhile
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -58,7 +59,12 @@ def postgres():
 
 @contextmanager
 def aws():
-    with scratch() as folder, ministack(folder) as endpoint, patch.dict(os.environ, AWS_ENDPOINT_URL=endpoint):
+    """No benchmark sends a message twice, and with SQS's own window the stand-in cannot take 200 a second."""
+    with (
+        scratch() as folder,
+        ministack(folder, deduplication_seconds=1) as endpoint,
+        patch.dict(os.environ, AWS_ENDPOINT_URL=endpoint),
+    ):
         yield
 
 
@@ -89,8 +95,10 @@ def timed(*command):
     with tempfile.TemporaryFile() as output:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen([str(argument) for argument in command], stdout=output, stderr=output)
-        while process.poll() is None:
-            peak = max(peak, memory(process))
+        for sample in takewhile(lambda _: process.poll() is None, count()):
+            if not sample % 5:  # finding them takes processor time from a contestant that uses every core
+                members = family(process)
+            peak = max(peak, memory(members))
             with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                 process.wait(_SAMPLE_SECONDS)
         seconds = time.perf_counter() - started
@@ -99,12 +107,18 @@ def timed(*command):
     return {"seconds": round(seconds, 2), "megabytes": peak}
 
 
-def memory(process):
+def family(process):
+    try:
+        return [process, *process.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def memory(processes):
     total = 0
-    with suppress(psutil.NoSuchProcess):
-        for member in (process, *process.children(recursive=True)):
-            with suppress(psutil.NoSuchProcess):
-                total += member.memory_info().rss
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
     return total // 10**6
 
 

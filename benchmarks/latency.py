@@ -11,7 +11,7 @@ from unittest.mock import patch
 import polars as pl
 import psutil
 
-from benchmarks.harness import BIN, aws, installation, kds, memory, postgres, scratch
+from benchmarks.harness import BIN, aws, family, installation, kds, memory, postgres, scratch
 from benchmarks.streams import Stream, write
 from kds_cdc.backends import Backends
 from kds_cdc.backends.aws import sqs_client
@@ -23,7 +23,7 @@ from kds_cdc_tests.production.daemon import is_at_rest, running
 from kds_cdc_tests.rig.aws import send
 
 RATE, GROUPS = 200, 8
-MINUTES = int(os.getenv("BENCH_MINUTES", "1"))
+MINUTES = int(os.getenv("BENCH_MINUTES", "10"))
 
 
 def latency():
@@ -59,7 +59,9 @@ def _send_steadily(backends, queue, bodies):
             queued = sum(one.rows for one in backends.state.batches.backlog() if one.layer == Layer.TENANT_RAW)
             backlog = backends.queue.facts().visible + backends.state.landing.backlog().rows + queued
             peaks = minutes[sent // RATE // 60]
-            peaks.update(backlog=max(peaks["backlog"], int(backlog)), megabytes=max(peaks["megabytes"], memory(daemon)))
+            peaks.update(
+                backlog=max(peaks["backlog"], int(backlog)), megabytes=max(peaks["megabytes"], memory(family(daemon)))
+            )
     assert time.monotonic() - started < 60 * MINUTES + 5, "the sender could not keep up"
     return minutes
 

@@ -27,6 +27,7 @@ _ENVIRONMENT = {
     "POLARS_MAX_THREADS": "1",
     # Each batch needs the memory that the last one freed. Giving it back in between costs a tenth of the time.
     "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:5000",
+    "MALLOC_ARENA_MAX": "1",
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }

@@ -17,6 +17,7 @@ from kds_cdc.settings import Settings
 from kds_cdc.stages import landing
 from kds_cdc.stages.landing import land
 from kds_cdc.stages.replay import replay
+from kds_cdc.stages.runner import STAGES
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.proof.support import SERVICE, TRUTH, failed_checks, histories, next_event, staged, write_extracts

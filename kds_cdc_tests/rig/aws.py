@@ -20,8 +20,8 @@ REAL_ACCOUNT = bool(os.getenv("KDS_CDC_TEST_AWS"))
 
 
 @contextmanager
-def ministack(folder: Path):
-    """Run a server, and give its URL."""
+def ministack(folder: Path, deduplication_seconds=300):
+    """Run a server, and give its URL. For each message sent, it walks all those of the deduplication window."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     # Left to itself it binds every interface, opens more ports, and removes containers through a Docker socket.
@@ -36,7 +36,8 @@ def ministack(folder: Path):
         "LOG_LEVEL": "WARNING",
         "TMPDIR": str(folder),
     }
-    command = [sys.executable, "-c", "from ministack.app import main; main()"]
+    window = f"from ministack.services import sqs; sqs._DEDUP_WINDOW_S = {deduplication_seconds}"
+    command = [sys.executable, "-c", f"from ministack.app import main; {window}; main()"]
     with (folder / "ministack.log").open("w") as log:
         server = subprocess.Popen(command, env=environment, cwd=folder, stdout=log, stderr=log)
     try:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-WORKERS = 2
+WORKERS = min(pl.thread_pool_size(), 2)
 
 
 class Run(NamedTuple):
