@@ -183,7 +183,7 @@ def _round_trip(backends: Backends) -> Iterator[Finding]:
         return
     table = Table("kds_doctor", {name: type_ for name, (type_, _) in _SAMPLE.items()})
     sent = pa.record_batch({name: values for name, (_, values) in _SAMPLE.items()})
-    [(_, _, file)] = parquet.encode_groups(pl.DataFrame(sent), ["part"])  # as load files are written
+    [(_, _, file)] = parquet.encode_groups(pl.DataFrame(sent).to_arrow(), ["part"])  # as load files are written
     with warehouse.write(database) as session, _scratch(lake) as prefix:
         lake.put({f"{prefix}in.parquet": file})
         with session.transaction():

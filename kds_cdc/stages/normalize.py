@@ -71,7 +71,7 @@ def _load_files(backends: Backends, job: _Work) -> Iterator[_File]:
         rows = _rows(backends, job, entity, newest, erased)
         size = rows.width * BYTES_PER_VALUE + int(newest["size"].sum()) // max(4 * rows.height, 1)
         cut = dict(rows.drop_nulls("_cut_columns")["tenant_id"].value_counts().iter_rows())
-        for (tenant_id,), count, data in parquet.encode_groups(rows, ["tenant_id"]):
+        for (tenant_id,), count, data in parquet.encode_groups(rows.rechunk().to_arrow(), ["tenant_id"]):
             key = lake.load_key(job.tenants[tenant_id], entity.name, job.id)
             counts = {entity.name: count} | ({"rows_with_cut_text": cut[tenant_id]} if tenant_id in cut else {})
             yield _File(tenant_id, key, data, counts, count, count * size)

@@ -3,10 +3,14 @@
 import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from kds_cdc.backends.objects.runs import WORKERS, File, Run, runs_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def encode(frame: pl.DataFrame) -> bytes:
@@ -15,12 +19,10 @@ def encode(frame: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
+def encode_groups(table: "pa.Table", by: Sequence[str]) -> list[File]:
     """A file for each group of rows that are sorted by `by`, in the form that Redshift and Athena are known to read."""
     import pyarrow as pa  # intake does without it
     import pyarrow.parquet as pq
-
-    table = rows.rechunk().to_arrow()
 
     def encode_run(run: Run) -> File:
         sink, options = pa.BufferOutputStream(), {"use_dictionary": False, "write_statistics": False}
@@ -28,7 +30,7 @@ def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
         return File(run.values, run.rows, sink.getvalue().to_pybytes())
 
     with ThreadPoolExecutor(WORKERS) as pool:
-        return list(pool.map(encode_run, runs_of(rows, by)))
+        return list(pool.map(encode_run, runs_of(pl.DataFrame(table.select(by)), by)))
 
 
 def scan(objects: Sequence[bytes]) -> pl.LazyFrame:

@@ -74,7 +74,7 @@ class Writer(Session):
 
     def unload(self, select: str, lake: ObjectStore, prefix: str, partition_by: Sequence[str]) -> None:
         """DuckDB's own COPY would reach S3 only through an extension, and publishes files before they are whole."""
-        import polars as pl
+        import pyarrow as pa
 
         from kds_cdc.backends.objects import parquet
 
@@ -82,7 +82,7 @@ class Writer(Session):
             ordered = self._connection.sql(f"SELECT * FROM ({select}) ORDER BY {', '.join(partition_by)}")
             for part, rows in enumerate(ordered.to_arrow_reader(_UNLOAD_ROWS)):
                 files = {}
-                for values, _, data in parquet.encode_groups(pl.DataFrame(rows), partition_by):
+                for values, _, data in parquet.encode_groups(pa.table(rows), partition_by):
                     folder = "/".join(f"{name}={value}" for name, value in zip(partition_by, values, strict=True))
                     files[f"{prefix}{folder}/part_{part:04d}.parquet"] = data
                 lake.put(files)
