@@ -1,11 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import polars as pl
 import pytest
 
 from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.backends.state import State
 from kds_cdc.backends.state.batches import REPLACED
+from kds_cdc.backends.state.index import HEADS
 from kds_cdc.errors import ConflictError, InputError
 from kds_cdc.model.batches import Batch, Layer, Status, new_batch_id, now
 from kds_cdc.model.messages import Origin
@@ -115,3 +117,30 @@ def test_garbage_is_deleted_only_once_it_is_due(state, tmp_path):
     state.garbage.collect(lake)
     assert [found.key for found in lake.walk([""])] == ["kept", "later"]
     assert state.garbage.listed(["now", "later"]) == {"later"}
+
+
+def test_heads_come_back_as_they_were_whatever_their_text(state):
+    texts = [
+        "\ufeffmark",
+        'a "quote"',
+        "a,b",
+        "two\nlines",
+        "return\r",
+        " blank",
+        "null",
+        "#",
+        "\\.",
+        "担々麺",
+        "",
+        None,
+    ]
+    keys = [text or f"key {n}" for n, text in enumerate(texts)]
+    numbers = [None, 0, -1, (1 << 63) - 1] * 3
+    values = {pl.String: texts, pl.Int64: numbers, pl.Boolean: [True, False, None] * 4}
+    heads = pl.DataFrame({name: values[type(dtype)] for name, dtype in HEADS.items()}, HEADS)
+    heads = heads.with_columns(id=pl.lit(None, pl.Int64), table=pl.lit("items"), key=pl.Series(keys))
+    state.index.put_heads(heads)
+    for row in heads.drop("id").iter_slices(1):
+        assert state.index.heads("items", "key", row["key"]).drop("id").rows() == row.rows()
+    assert state.index.heads_after("items", 0, 100).drop("id").sort("key").rows() == heads.drop("id").sort("key").rows()
+    assert state.index.heads("orders", "key", heads["key"]).is_empty()

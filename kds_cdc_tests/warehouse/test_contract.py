@@ -199,3 +199,19 @@ def test_a_tenants_reader_sees_its_own_rows_however_it_asks(any_backends):
     with any_backends.warehouse.read(write_notes(any_backends), "a") as session:
         assert session.catalog()["curated.notes"].keys() == NOTES.columns.keys()
         assert {sql: sorted(session.rows(sql)) for sql in queries} == {sql: [("one",), ("two",)] for sql in queries}
+
+
+def test_sessions_that_are_kept_open_share_only_what_was_committed(any_backends, database):
+    warehouse = any_backends.warehouse
+    with warehouse.kept_open():
+        for n in range(2):
+            with warehouse.write(database) as session:
+                session.create_table(Table("scratch", {"n": INTEGER}))
+                session.create_table(Table(f"staging.kept_{n}", {"n": INTEGER}))
+        with pytest.raises(StatementError), warehouse.write(database) as session, session.transaction():
+            session.execute("INSERT INTO staging.kept_0 VALUES (1)")
+            session.execute("SELECT * FROM scratch")
+        with warehouse.write(database) as session:
+            session.execute("INSERT INTO staging.kept_0 VALUES (2)")
+    with warehouse.read(database) as session:
+        assert [tuple(row) for row in session.rows("SELECT n FROM staging.kept_0")] == [(2,)]

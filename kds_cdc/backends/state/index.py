@@ -33,7 +33,7 @@ _END = "\0"
 
 def _hashes(guids: pl.Series) -> pl.Series:
     """The same in every release and on every machine, which Polars' own hash is not."""
-    values = [guid and xxh32_intdigest(guid) for guid in guids.cast(pl.Binary).to_list()]
+    values = [None if guid is None else xxh32_intdigest(guid) for guid in guids.cast(pl.Binary).to_list()]
     return pl.Series(values, dtype=pl.Int64) - (1 << 31)
 
 

@@ -1,0 +1,133 @@
+"""A backlog is decoded by a second process, and its stages overlap. Here every stream counts as one."""
+
+import psutil
+import pytest
+
+from kds_cdc.backends import Backends
+from kds_cdc.backends.objects import arrow
+from kds_cdc.errors import InputError, UnavailableError
+from kds_cdc.model import events
+from kds_cdc.model.batches import Layer, unobserved
+from kds_cdc.model.messages import Messages, Origin
+from kds_cdc.settings import Settings
+from kds_cdc.stages import ingest, promotion, second_process
+from kds_cdc.stages.landing import land
+from kds_cdc.stages.replay import replay
+from kds_cdc.stages.sweep import sweep
+from kds_cdc_tests.captures import capture, feed, register, scrambled
+from kds_cdc_tests.truth import differences, query
+
+SERVICE = capture("service")
+
+
+@pytest.fixture(autouse=True)
+def as_backlog(home, monkeypatch):
+    monkeypatch.setattr(second_process, "WORTHWHILE_BYTES", 0)
+    monkeypatch.setattr(promotion, "OVERLAP_RECORDS", 0)
+
+
+def installed(recorded, batch_bytes=400_000, **settings):
+    backends = Backends(Settings(batch_bytes=batch_bytes, **settings))
+    register(backends, recorded.companies)
+    return backends
+
+
+def landed(recorded):
+    backends = installed(recorded)
+    land(backends, Messages(recorded.bodies, Origin.FILE, "test"))
+    return backends
+
+
+def raw_keys(backends):
+    return [found.key for found in backends.lake.walk(["raw/"])]
+
+
+@pytest.fixture
+def run():
+    def run(paths):
+        with ingest.writing(backends, paths) as written:
+            assert ingest.ingest(backends, written, unobserved, progress.append) == {}
+
+    backends, progress = installed(SERVICE), []
+    return backends, run, progress
+
+
+def test_files_landed_by_the_second_process_converge_on_the_source(run, tmp_path):
+    backends, run, progress = run
+    paths = [tmp_path / f"{part}.ndjson" for part in range(3)]
+    for part, path in enumerate(paths):
+        path.write_bytes(b"\n".join(SERVICE.bodies[part::3]))
+    run(paths)
+    assert differences(backends, SERVICE) == []
+    assert sum(progress) == sum(path.stat().st_size for path in paths)
+
+
+def test_its_error_names_the_file_and_what_came_before_stays_landed(run, tmp_path):
+    backends, run, _ = run
+    (cut := tmp_path / "cut.ndjson.gz").write_bytes(SERVICE.events_file.read_bytes()[:100])
+    with pytest.raises(InputError, match=r"cut\.ndjson\.gz is cut short"):
+        run([SERVICE.events_file, cut])
+    assert backends.state.outcomes()["landed"] == len(SERVICE.bodies)
+
+
+@pytest.mark.parametrize(("name", "template"), [("edges", "kds"), ("evolve", "tenant_{tenant_id}")])
+def test_a_scrambled_backlog_and_its_replay_converge_on_the_source(name, template):
+    recorded = capture(name)
+    backends = installed(recorded, 150_000, database_template=template)
+    for part in scrambled(recorded.bodies, 6):
+        land(backends, Messages(part, Origin.FILE, "test"))
+    feed(backends, [])
+    assert differences(backends, recorded) == []
+    assert replay(backends, Layer.TENANT_RAW, unobserved) == {}
+    assert differences(backends, recorded) == []
+
+
+def test_bodies_read_in_shares_reach_the_right_records_unchanged():
+    backends = landed(SERVICE)
+    promotion.promote(backends, unobserved)
+    records = arrow.decode(backends.lake.get(raw_keys(backends)))
+    assert records["size"].sum() > 4 * backends.settings.batch_bytes
+    assert events.bodies(records) == [SERVICE.bodies[offset] for offset in records["landing_offset"]]
+
+
+def test_a_pass_whose_files_cannot_be_written_commits_nothing(monkeypatch):
+    backends, put = landed(SERVICE), []
+
+    def full(objects):
+        if put:
+            raise UnavailableError("No space left on device")
+        put.append(type(backends.lake).put(backends.lake, objects))
+
+    with monkeypatch.context() as outage, pytest.raises(UnavailableError):
+        outage.setattr(backends.lake, "put", full)
+        sweep(backends, unobserved)
+    assert (backends.state.outcomes()["pending"], raw_keys(backends)) == (len(SERVICE.bodies), [])
+    feed(backends, [])
+    assert differences(backends, SERVICE) == []
+    assert backends.state.outcomes()["duplicate"] == 0
+
+
+def test_a_tenant_that_fails_in_the_second_process_stops_no_other():
+    backends = landed(SERVICE)
+    promotion.promote(backends, unobserved)
+    _, broken, *others = tenant_ids = sorted(SERVICE.companies)
+    backends.lake.delete([key for key in raw_keys(backends) if broken in key])
+    failures = sweep(backends, unobserved)
+    assert list(failures) == [broken] and "is missing" in failures[broken]
+    curated = query(backends, "SELECT DISTINCT tenant_id FROM curated.kitchen_orders ORDER BY 1")
+    assert [row["tenant_id"] for row in curated] == [tenant_ids[0], *others]
+
+
+def test_killing_the_second_process_fails_no_tenant_and_loses_nothing():
+    backends = landed(SERVICE)
+
+    def kill(batches):
+        if batches[0].layer is Layer.NORMALIZED_LOAD:
+            (second,) = (one for one in psutil.Process().children() if second_process.__name__ in one.cmdline())
+            second.kill()
+
+    with pytest.raises(UnavailableError, match="has been killed"):
+        sweep(backends, kill)
+    assert not backends.state.tenants.failing()
+    feed(backends, [])
+    assert differences(backends, SERVICE) == []
