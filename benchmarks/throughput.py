@@ -32,6 +32,9 @@ def growth():
     """Ten times the events, and then a small batch on ten times the history."""
     small, large = (_history(Stream(200, laps)) for laps in (2, 20))
     ratios = {name: ratio(large[name], small[name]) for name in small if name != "events"}
+    ratios["batch for all stores, but for the export"] = ratio(
+        large["batch for all stores"], small["batch for all stores"], "but for the export"
+    )
     return {
         "small": small,
         "large": large,
@@ -70,11 +73,16 @@ def _history(stream):
         results = {"events": stream.events, "ingest": kds("ingest", write(file, stream.bodies()))}
         next_lap = list(longer.bodies(stream.laps))
         one_lane = (next_lap[lane :: stream.lanes] for lane in range(3))
-        results["batch for 4 stores"] = middle([kds("ingest", write(file, own[:SMALL_BATCH])) for own in one_lane])
+        results["batch for 4 stores"] = middle([_batch(backends, file, own) for own in one_lane])
         rest = iter(next_lap)
-        results["batch for all stores"] = middle(
-            [kds("ingest", write(file, islice(rest, SMALL_BATCH))) for _ in range(3)]
-        )
+        results["batch for all stores"] = middle([_batch(backends, file, rest) for _ in range(5)])
         kds("ingest", write(file, rest))
         longer.check(backends)
     return results
+
+
+def _batch(backends, file, bodies):
+    result = kds("ingest", write(file, islice(bodies, SMALL_BATCH)))
+    exports = backends.state.batches.latest("export", backends.state.tenants.all()).values()
+    last = max(exports, key=lambda batch: batch.id)
+    return result | {"but for the export": result["seconds"] - (last.finished_at - last.started_at).total_seconds()}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from kds_cdc.cli.extract_options import extract_options
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, progress, say, warn
+from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, say, warn
 from kds_cdc.cli.pipeline import report, run_counted
 
 if TYPE_CHECKING:
@@ -55,13 +55,12 @@ def baseline(
         if dry_run:
             print_json({"dry_run": True, "tables": planned.tables}) if as_json else say("Nothing was changed.")
             return
-        with progress("Rows written") as advance:
-            rows, failures = run_counted(
-                backends,
-                "baseline",
-                lambda observer: operation.apply(backends, planned, observer, reason),
-                on_rows=advance,
-            )
+        rows, failures = run_counted(
+            backends,
+            "baseline",
+            lambda observer: operation.apply(backends, planned, observer, reason),
+            label="Rows written",
+        )
     report(backends, rows, failures, as_json=as_json, result={"dry_run": False, "tables": planned.tables})
 
 

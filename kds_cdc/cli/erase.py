@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import click
 
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, progress, say, warn
+from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, say, warn
 from kds_cdc.cli.pipeline import run_counted
 
 REMAINS = (
@@ -30,13 +30,12 @@ def erase(guids: Sequence[str], reason: str | None, even_if_unknown: bool, dry_r
     backends = load_backends()
     planned, failures = operation.plan(backends, guids, even_if_unknown=even_if_unknown), dict[str, str]()
     if not dry_run:
-        with progress("Rows rebuilt") as advance:
-            _, failures = run_counted(
-                backends,
-                "erase",
-                lambda observer: operation.erase(backends, planned, observer, reason),
-                on_rows=advance,
-            )
+        _, failures = run_counted(
+            backends,
+            "erase",
+            lambda observer: operation.erase(backends, planned, observer, reason),
+            label="Rows rebuilt",
+        )
     customers, orders, tenants = map(len, (planned.customers, planned.orders, planned.tenants))
     extent = f"{customers:,} customer(s) and {orders:,} order(s), in {tenants:,} tenant(s)"
     if as_json:

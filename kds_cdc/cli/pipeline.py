@@ -3,12 +3,13 @@
 import gc
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import click
 
-from kds_cdc.cli.output import print_json, print_table, say, warn
+from kds_cdc.cli.output import print_json, print_table, progress, say, warn
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
@@ -34,11 +35,12 @@ def run_counted(
     work: "Work",
     *,
     below: "Layer | None" = None,
-    on_rows: Callable[[int], None] = lambda rows: None,
+    label: str | None = None,
 ) -> "tuple[dict[str, int], Failures]":
     """Do `work` as a Dagster run. Gives the rows written to each layer, and the tenants that failed.
 
-    `below` is the layer under which the work starts, where that is not landing.
+    `below` is the layer under which the work starts, where that is not landing. With a `label`, a terminal shows the
+    count of rows so far.
     """
     # What imports make lives until the process ends, so collections would only walk it again and again.
     gc.disable()
@@ -60,7 +62,8 @@ def run_counted(
 
         return work(observe)
 
-    failures = run_here(backends, name, counted, (below or Layer.LANDING_RAW).below)
+    with progress(label) if label else nullcontext(lambda rows: None) as on_rows:
+        failures = run_here(backends, name, counted, (below or Layer.LANDING_RAW).below)
     return {layer.value: rows[layer] for layer in LAYERS if layer in rows}, failures
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import click
 
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, progress, say
+from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, say
 from kds_cdc.cli.pipeline import report, run_counted
 from kds_cdc.model.batches import LAYERS, Window, parse_time
 
@@ -66,12 +66,11 @@ def replay(
                 say(f"{name.replace('_', ' ')}: {text}")
             say("Nothing was changed.")
         return
-    with progress("Rows rebuilt") as advance:
-        rows, failures = run_counted(
-            backends,
-            "replay",
-            lambda observer: stage.replay(backends, layer, observer, tenants=tenants, window=window),
-            below=layer,
-            on_rows=advance,
-        )
+    rows, failures = run_counted(
+        backends,
+        "replay",
+        lambda observer: stage.replay(backends, layer, observer, tenants=tenants, window=window),
+        below=layer,
+        label="Rows rebuilt",
+    )
     report(backends, rows, failures, as_json=as_json)

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kds_cdc.cli.output import json_option, load_backends, progress
+from kds_cdc.cli.output import json_option, load_backends
 from kds_cdc.cli.pipeline import report, run_counted
 
 if TYPE_CHECKING:
@@ -28,5 +28,4 @@ def run_pending(backends: "Backends", *, as_json: bool = False) -> None:
 def run_sweep(backends: "Backends", name: str) -> "tuple[dict[str, int], Failures]":
     from kds_cdc.stages.sweep import sweep
 
-    with progress("Rows written") as advance:
-        return run_counted(backends, name, lambda observer: sweep(backends, observer), on_rows=advance)
+    return run_counted(backends, name, lambda observer: sweep(backends, observer), label="Rows written")

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import click
 
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, progress, say
+from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, say
 from kds_cdc.cli.pipeline import report, run_counted
 
 
@@ -71,10 +71,9 @@ def move(store_guid: str, company: str | None, database: str | None, dry_run: bo
         else:
             say(f"{new.tenant_id} already belongs to {new.company_id} in {new.database}.")
         return
-    with progress("Rows rebuilt") as advance:
-        rows, failures = run_counted(
-            backends, "move", lambda observer: operation.move(backends, new, observer), on_rows=advance
-        )
+    rows, failures = run_counted(
+        backends, "move", lambda observer: operation.move(backends, new, observer), label="Rows rebuilt"
+    )
     if not as_json:
         say(f"Moved {change}. Save the mapping again with `kds-cdc tenants export`.")
         if new.tenant_id in backends.state.tenants.paused():

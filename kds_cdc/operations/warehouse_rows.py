@@ -71,8 +71,7 @@ def _page_conditions(session: Session, counts: Sequence[Sequence[Any]], key: str
 
 
 def _frame(session: Session, columns: Columns, source: str) -> pl.DataFrame:
-    rows = session.rows(f"SELECT {', '.join(map(quote, columns))} {source}")
-    by_column = zip(*rows, strict=True) if rows else [()] * len(columns)
+    by_column = session.columns(f"SELECT {', '.join(map(quote, columns))} {source}") or [()] * len(columns)
     return pl.DataFrame(
         pl.Series(name.lower(), values, frames.dtype(TEXT if type_.kind is Kind.UNKNOWN else type_))
         for (name, type_), values in zip(columns.items(), by_column, strict=True)

@@ -95,6 +95,10 @@ class Session(ABC):
     def rows(self, sql: str) -> list[Sequence[Any]]:
         return list(self.query(sql).rows)
 
+    def columns(self, sql: str) -> Sequence[Any]:
+        """The result by column, each as Polars takes it. Without rows there may be no columns either."""
+        return list(zip(*self.query(sql).rows, strict=True))
+
     def create_table(self, table: Table) -> None:
         columns = ", ".join(f"{quote(name)} {self.type_name(type_)}" for name, type_ in table.columns.items())
         kind = "TABLE" if "." in table.name else "TEMP TABLE"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import duckdb
 from tenacity import Retrying, retry_if_exception, stop_after_delay, stop_never, wait_fixed
@@ -51,6 +52,12 @@ class Writer(Session):
         self.execute(sql)
         columns = [column[0] for column in self._connection.description or ()]
         return Result(columns, chain.from_iterable(iter(self._fetch, [])))
+
+    def columns(self, sql: str) -> Sequence[Any]:
+        self.execute(sql)
+        with self._translated():
+            table: Any = self._connection.to_arrow_table()
+        return list(table.columns)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
