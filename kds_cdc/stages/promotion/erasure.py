@@ -6,7 +6,7 @@ import polars as pl
 
 from kds_cdc.backends.state import State
 from kds_cdc.model.entities import ORDERS
-from kds_cdc.stages.promotion.inputs import Bodies
+from kds_cdc.stages.promotion.bodies import UnreadBodies
 
 # Inside a JSON string the quotes would be escaped, so this finds only the column itself, in both row images.
 _NAMED = rf'(?i)"{ORDERS.customer_column}"\s*:\s*"[^"]+"'
@@ -20,7 +20,7 @@ def orders_naming(events: pl.DataFrame, customers: Collection[str]) -> list[str]
     return named.filter(guid.is_in(list(customers)))["key"].unique().to_list()
 
 
-def follow(state: State, changes: pl.DataFrame, bodies: Bodies) -> None:
+def follow(state: State, changes: pl.DataFrame, bodies: UnreadBodies) -> None:
     """Call before the changes reach tenant RAW. A rebuild finds the same orders again, so nothing is landed."""
     if erased := state.decisions.erased():
         for orders in bodies.of(changes.filter(table=ORDERS.name)):

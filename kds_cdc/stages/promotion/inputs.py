@@ -1,13 +1,12 @@
 """What one pass of promotion works on: new landing objects, or held messages that have been released."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 import polars as pl
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.objects import runs
 from kds_cdc.model import events, order
 from kds_cdc.model.batches import Batch
 from kds_cdc.model.decisions import Decision
@@ -15,6 +14,7 @@ from kds_cdc.model.messages import IGNORED_CAUSES, Cause
 from kds_cdc.stages import landing
 from kds_cdc.stages.batching import first_within
 from kds_cdc.stages.landing import MESSAGE
+from kds_cdc.stages.promotion.bodies import BODY_TEXT, UnreadBodies
 from kds_cdc.stages.promotion.outcomes import without_held
 
 MAX_OBJECTS = 5_000
@@ -26,7 +26,6 @@ BODY_SHARES = 4
 """A pass reads its bodies in at most about this many shares. Each takes another scan, but a pass for each would write
 as many times the files."""
 
-_BODY = ("head", "tail")
 _UNUSED = ("origin", "source", "attributes", "db")
 _HISTORY = pl.Schema(
     {"counted": pl.Boolean(), "deduplicated": pl.Boolean(), "attempts": pl.Int64(), "held_since": pl.Datetime("us")}
@@ -35,32 +34,10 @@ _SETTLED_CAUSES = [cause.value for cause in (*IGNORED_CAUSES, Cause.TOO_LARGE)]
 
 
 @dataclass(frozen=True)
-class Bodies:
-    scan: pl.LazyFrame
-    cap: int
-
-    def of(self, messages: pl.DataFrame, together: Sequence[str] = MESSAGE) -> Iterator[pl.DataFrame]:
-        """The messages in their order, a share at a time, with a `head` and a `tail` where they had a `size`."""
-        before = pl.col("size").fill_null(0).cum_sum().shift(fill_value=0)
-        shares = messages.select(pl.when(runs.starts(together)).then(before // self.cap).forward_fill().rle())
-        start = 0
-        for length in shares.to_series().struct["len"]:
-            share, start = messages[start : start + length], start + length
-            yield share.hstack(self._read(share))
-
-    def _read(self, messages: pl.DataFrame) -> pl.DataFrame:
-        read = self.scan.filter(landing.is_among(messages.drop_nulls("size"))).select(*MESSAGE, *_BODY).collect()
-        wanted = messages.select("landing_id", pl.when(pl.col("size").is_not_null()).then("landing_offset"))
-        places = read.select(MESSAGE).with_row_index().unique(MESSAGE)
-        found = wanted.join(places, on=MESSAGE, how="left", maintain_order="left")["index"]
-        return read.select(_BODY).rechunk().select(pl.all().gather(found))  # from several chunks, it would copy them
-
-
-@dataclass(frozen=True)
 class Taken:
     messages: pl.DataFrame
     """Landing's columns but the bodies, with `_HISTORY`, `place`, `discarded` and the row number `n`."""
-    bodies: Bodies
+    bodies: UnreadBodies
     landing_ids: Sequence[str] = field(default_factory=list)
     replayed_tenants: Collection[str] | None = None
 
@@ -99,8 +76,8 @@ def again(
     return Taken(_prepared(backends, messages, bodies), bodies, (), tenant_ids)
 
 
-def _opened(backends: Backends, scan: pl.LazyFrame) -> tuple[pl.DataFrame, Bodies]:
-    return scan.drop(*_BODY, *_UNUSED).collect().rechunk(), Bodies(scan, backends.settings.batch_bytes)
+def _opened(backends: Backends, scan: pl.LazyFrame) -> tuple[pl.DataFrame, UnreadBodies]:
+    return scan.drop(*BODY_TEXT, *_UNUSED).collect().rechunk(), UnreadBodies(scan, backends.settings.batch_bytes)
 
 
 def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) -> pl.DataFrame:
@@ -108,13 +85,13 @@ def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) 
     return messages.with_columns(**history).cast(_HISTORY)
 
 
-def _obey(backends: Backends, messages: pl.DataFrame, bodies: Bodies) -> None:
+def _obey(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> None:
     for records in bodies.of(messages.filter(cause=Cause.CONTROL.value)):
         for landing_id, body in records.select("landing_id", "tail").iter_rows():
             backends.state.obey(landing_id, msgspec.json.decode(body, type=Decision))
 
 
-def _prepared(backends: Backends, messages: pl.DataFrame, bodies: Bodies) -> pl.DataFrame:
+def _prepared(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> pl.DataFrame:
     discarded = landing.ids(backends.state.decisions.discarded(messages["landing_id"].unique().to_list()))
     messages = messages.with_row_index("n").with_columns(discarded=False)
     if not discarded.is_empty():
@@ -123,7 +100,7 @@ def _prepared(backends: Backends, messages: pl.DataFrame, bodies: Bodies) -> pl.
     return order.with_place(_reread(backends, messages, bodies))
 
 
-def _reread(backends: Backends, messages: pl.DataFrame, bodies: Bodies) -> pl.DataFrame:
+def _reread(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> pl.DataFrame:
     """What could not be read at intake may be readable now, with a declared column type or in a later release."""
     unread = ~pl.col("cause").is_in(_SETTLED_CAUSES) & ~pl.col("discarded")
     unread &= pl.col("cause") != Cause.UNSUPPORTED_TABLE.value

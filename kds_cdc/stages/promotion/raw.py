@@ -19,8 +19,8 @@ from kds_cdc.model.messages import Outcome
 from kds_cdc.model.tenants import Tenant
 from kds_cdc.stages import landing
 from kds_cdc.stages.landing import MESSAGE
+from kds_cdc.stages.promotion.bodies import UnreadBodies
 from kds_cdc.stages.promotion.election import ROW
-from kds_cdc.stages.promotion.inputs import Bodies
 
 EVENT, RESTATEMENT, RETRACTION = "event", "restatement", "retraction"
 
@@ -31,8 +31,12 @@ _COLUMNS = ("tenant_id", "kind", "current", "deleted", "claimant", *_OF_VERSION,
 
 
 def records(
-    backends: Backends, messages: pl.DataFrame, bodies: Bodies, heads: pl.DataFrame, replayed: Collection[str] | None
-) -> tuple[pl.DataFrame, Bodies]:
+    backends: Backends,
+    messages: pl.DataFrame,
+    bodies: UnreadBodies,
+    heads: pl.DataFrame,
+    replayed: Collection[str] | None,
+) -> tuple[pl.DataFrame, UnreadBodies]:
     """This pass's records, by entity and tenant, and their bodies. The later layers apply the `current` ones."""
     heads = heads.with_columns(deleted=(pl.col("op") == DELETE) | pl.col("truncated"))
     newest = heads.lazy().filter("placed").select(*IDENTITY, "claimant", "deleted", current=True)
@@ -91,7 +95,7 @@ def batches(records: pl.DataFrame, batch_id: str) -> list[Batch]:
 
 
 def encode(
-    records: pl.DataFrame, bodies: Bodies, batches: Sequence[Batch], tenants: Mapping[str, Tenant], revision: int
+    records: pl.DataFrame, bodies: UnreadBodies, batches: Sequence[Batch], tenants: Mapping[str, Tenant], revision: int
 ) -> Iterator[dict[str, bytes]]:
     """The files by key, a share at a time. Each batch is told of its own."""
     stored = records.select(pl.lit(revision, pl.Int64).alias("revision"), pl.all())
