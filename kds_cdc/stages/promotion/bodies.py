@@ -34,6 +34,5 @@ class UnreadBodies:
         wanted = messages.select("landing_id", pl.when(pl.col("size").is_not_null()).then("landing_offset"))
         places = read.select(MESSAGE).with_row_index().unique(MESSAGE)
         found = wanted.join(places, on=MESSAGE, how="left", maintain_order="left")["index"]
-        return (
-            read.select(BODY_TEXT).rechunk().select(pl.all().gather(found))
-        )  # from several chunks, it would copy them
+        # Gathering from several chunks would copy the bodies.
+        return read.select(BODY_TEXT).rechunk().select(pl.all().gather(found))
