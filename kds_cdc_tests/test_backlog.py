@@ -1,10 +1,16 @@
 """A backlog is decoded by a second process, and its stages overlap. Here every stream counts as one."""
 
+import pickle
+import threading
+from itertools import count
+from types import SimpleNamespace
+
 import psutil
 import pytest
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import arrow
+from kds_cdc.backends.state.batches import REPLACED
 from kds_cdc.errors import InputError, UnavailableError
 from kds_cdc.model import events
 from kds_cdc.model.batches import Layer, unobserved
@@ -13,8 +19,11 @@ from kds_cdc.settings import Settings
 from kds_cdc.stages import ingest, promotion, second_process
 from kds_cdc.stages.landing import land
 from kds_cdc.stages.replay import replay
+from kds_cdc.stages.runner import STAGES
+from kds_cdc.stages.staging import stage
 from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import capture, feed, register, scrambled
+from kds_cdc_tests.source.binlog import Binlog
 from kds_cdc_tests.truth import differences, query
 
 SERVICE = capture("service")
@@ -131,3 +140,53 @@ def test_killing_the_second_process_fails_no_tenant_and_loses_nothing():
     assert not backends.state.tenants.failing()
     feed(backends, [])
     assert differences(backends, SERVICE) == []
+
+
+def test_results_that_were_not_read_to_the_end_are_never_taken_for_the_next_job(monkeypatch):
+    backends, calls = landed(SERVICE), count()
+
+    def load(pipe):
+        if next(calls) == 2:
+            raise MemoryError
+        return pickle.load(pipe)
+
+    with monkeypatch.context() as fault, pytest.raises(UnavailableError, match="not heard out"):
+        fault.setattr(second_process, "pickle", SimpleNamespace(**vars(pickle) | {"load": load}))
+        sweep(backends, unobserved)
+    feed(backends, [])
+    assert differences(backends, SERVICE) == []
+
+
+def test_no_load_job_overtakes_one_that_met_an_outage(monkeypatch):
+    backends, calls, failed = landed(SERVICE), count(), threading.Event()
+    promotion.promote(backends, unobserved)
+
+    def put(objects):
+        if any(key.startswith("load/") for key in objects) and next(calls) == 1:
+            failed.set()
+            raise UnavailableError("The lake is down")
+        type(backends.lake).put(backends.lake, objects)
+
+    def slow_staging(backends, job):
+        assert failed.wait(30)
+        stage(backends, job)
+
+    monkeypatch.setattr(backends.lake, "put", put)
+    monkeypatch.setitem(STAGES, Layer.STAGING, slow_staging)
+    with pytest.raises(UnavailableError):
+        sweep(backends, unobserved)
+    assert len(backends.state.batches.kept(Layer.NORMALIZED_LOAD, SERVICE.companies)) == 1
+
+
+def test_a_pass_that_one_tenant_dominates_is_divided():
+    backends, log = Backends(Settings(batch_bytes=50_000)), Binlog()
+    register(backends, {"a": "company"})
+    for part in range(8):
+        land(backends, Messages([log.order(f"{part}-{n}", note="x" * 2_000) for n in range(10)], Origin.FILE, "test"))
+    feed(backends, [])
+    assert replay(backends, Layer.LANDING_RAW, unobserved) == {}
+    for retired in (REPLACED, None):
+        batches = backends.state.batches.kept(Layer.TENANT_RAW, ["a"], retired)
+        assert max(batch.bytes for batch in batches) <= 50_000
+        assert sum(batch.rows for batch in batches) == 80
+    assert backends.state.outcomes()["promoted"] == 80

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import zstandard
 
 from kds_cdc.backends import Backends
 from kds_cdc.model.batches import Layer
@@ -8,6 +9,7 @@ from kds_cdc.model.messages import Messages, Origin
 from kds_cdc.settings import Settings
 from kds_cdc.stages.landing import land
 from kds_cdc_tests.captures import NAMES, capture, feed, load, register, scrambled
+from kds_cdc_tests.source.binlog import Binlog
 from kds_cdc_tests.truth import differences, query
 
 
@@ -78,3 +80,15 @@ def test_control_messages_are_ignored_and_other_tables_quarantined_unless_listed
     assert [backends.state.outcomes()[name] for name in ("ignored", "quarantined")] == [25, 12]
     load(backends, "modes")
     assert backends.state.outcomes()["ignored"] == 25 + 15 + 6 + 740  # DDL, heartbeats, transaction markers
+
+
+def test_no_file_of_a_tenant_holds_a_byte_of_another_tenants_rows(backends):
+    log, marks = Binlog(schema=False), {store: store * 8 for store in "wxyz"}
+    register(backends, dict.fromkeys(marks.values(), "company"))
+    feed(backends, [log.send("customers", {"name": mark, "guid": mark, "store_guid": mark}) for mark in marks.values()])
+    keys = [found.key for found in backends.lake.walk(["raw/", "load/", "curated/"])]
+    assert len(keys) == 3 * len(marks)
+    for key, data in zip(keys, backends.lake.get(keys), strict=True):
+        stored = zstandard.decompress(data) if key.endswith(".zst") else data
+        assert [mark for mark in marks.values() if mark.encode() in stored and mark not in key] == []
+        assert not key.endswith(".zst") or stored.count(b'{"before"') == 1

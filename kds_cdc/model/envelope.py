@@ -129,7 +129,7 @@ class Reader:
                 self._shapes.clear()
             block = envelope.schema or (_decode_members(head + b"0}")["schema"] if head else b"")
             shape = self._shapes[schema] = Shape.of_schema(ENTITIES[table], self._rules, bytes(block))
-        image = (envelope.before if envelope.op == "d" else envelope.after) or _NULL
+        image = (envelope.before if envelope.op == "d" else envelope.after) or _NULL  # `image`, without the call
         try:
             while True:
                 try:

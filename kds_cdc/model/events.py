@@ -150,7 +150,8 @@ def _checked(events: pl.DataFrame) -> pl.DataFrame:
         ),
     ]
     found = pl.coalesce(pl.when(is_row & fault).then(number) for number, (fault, _, _) in enumerate(faults))
-    causes, details = (pl.lit(pl.Series(texts)).gather("fault") for texts in list(zip(*faults, strict=True))[1:])
+    causes = pl.lit(pl.Series([cause.value for _, cause, _ in faults])).gather("fault")
+    details = pl.lit(pl.Series([detail for _, _, detail in faults])).gather("fault")
     return (
         events.lazy()
         .with_columns(pl.when(guids != "").then(guids.str.to_lowercase()))

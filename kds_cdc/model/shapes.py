@@ -90,7 +90,8 @@ class Shape:
         except msgspec.ValidationError:
             raise RejectedError(Cause.MISSING_KEY, "The event has no row image.") from None
         if names.keys() <= self.columns.keys():
-            raise RejectedError(Cause.UNDECODABLE_VALUE, f"{str(error)[:200]}.")
+            detail = str(error).replace("unhashable type:", "Expected a single value, got")  # the cache's words
+            raise RejectedError(Cause.UNDECODABLE_VALUE, f"{detail[:200]}.")
         columns = self.columns | {name: UNTYPED for name in names if name not in self.columns}
         if len(columns) > MAX_COLUMNS:  # earlier rows' columns must not count against this one
             columns = {name: wire for name, wire in columns.items() if name in names or wire is not UNTYPED}

@@ -3,10 +3,9 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
@@ -52,21 +51,26 @@ class Runner:
         """In a backlog, a second process decodes, and the warehouse takes whichever tenants are ready."""
         with second_process.started(self._backends) as second, ExitStack() as stack:
             stack.callback((pool := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
-            stage = partial(normalize, second=second)
-            futures = [pool.submit(self._attempt, Layer.NORMALIZED_LOAD, inputs, stage) for inputs in jobs]
+            futures: list[Future[None]] = []
+
+            def work(n: int) -> None:
+                if n:
+                    futures[n - 1].result()  # after an outage, no batch may overtake those that it stopped
+                self._attempt(Layer.NORMALIZED_LOAD, jobs[n], partial(normalize, second=second))
+
+            futures.extend(pool.submit(work, n) for n in range(len(jobs)))
             begun: set[str] = set()
-            for (done, future), (following, next_future) in pairwise(zip(jobs, futures, strict=True)):
+            for n, future in enumerate(futures):
                 future.result()
-                begun.update(_by_tenant(done))
-                if not next_future.done():
-                    ready = begun - _by_tenant(following).keys()
+                begun.update(_by_tenant(jobs[n]))
+                is_last = n + 1 == len(jobs)
+                if is_last or not futures[n + 1].done():
+                    # Jobs are in the order of their tenants, so one that is not in the next has no more to come.
+                    ready = set(begun) if is_last else begun - _by_tenant(jobs[n + 1]).keys()
                     with self._backends.warehouse.kept_open():
                         self.through(below[:1], begun)
                         self.through(below[1:], ready)
                     begun -= ready
-            futures[-1].result()
-        with self._backends.warehouse.kept_open():
-            self.through(below, begun.union(_by_tenant(jobs[-1])))
 
     def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
         left_out = set(self.failures) | (self._not_to_export() if layer is Layer.EXPORT else set())

@@ -37,23 +37,28 @@ _running: ContextVar["SecondProcess | None"] = ContextVar("second_process", defa
 class SecondProcess:
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         self._requests, self._replies = requests, replies
+        self._is_replying = False
 
     def run(
         self, function: Callable[Concatenate[Backends, P], Iterable[T]], *arguments: P.args, **named: P.kwargs
     ) -> Iterator[T]:
         """Start a call there, with its own back ends. Read all that it yields before the next."""
+        if self._is_replying:  # this call would be given what is left of the last one's results
+            raise UnavailableError("The process that decodes messages was not heard out. Repeat the command.")
+        self._is_replying = True
         with suppress(BrokenPipeError):  # reading will say so
             _send(self._requests, (function, arguments, named))
         return self._results()
 
     def _results(self) -> Iterator[Any]:
         try:
-            while (sent := pickle.load(self._replies)) is not None:
-                if isinstance(sent, KdsError):
-                    raise sent
+            while (sent := pickle.load(self._replies)) is not None and not isinstance(sent, KdsError):
                 yield sent
         except (EOFError, pickle.UnpicklingError):
             raise UnavailableError("The process that decodes messages has been killed. Repeat the command.") from None
+        self._is_replying = False
+        if sent is not None:
+            raise sent
 
 
 @contextmanager
@@ -102,4 +107,6 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 
 if __name__ == "__main__":
-    _serve(sys.stdin.buffer, sys.stdout.buffer)
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as pipe:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints must not pass for a reply
+        _serve(sys.stdin.buffer, pipe)

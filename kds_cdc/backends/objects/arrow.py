@@ -35,7 +35,8 @@ def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
         for run in runs:
             sink = pa.FixedSizeBufferWriter(buffer)
             with pa.ipc.new_stream(sink, batch.schema) as writer:
-                writer.write_batch(batch.slice(run.start - first, run.rows))
+                # A copy, because Arrow pads a slice with the bytes that follow it, which are another tenant's.
+                writer.write_batch(pa.concat_batches([batch.slice(run.start - first, run.rows)]))
             files.append(File(run.values, run.rows, compressor.compress(buffer[: sink.tell()])))
         return files
 

@@ -62,8 +62,9 @@ class Index:
         replaced = self._database.among(heads.c.id, frame["id"].drop_nulls().to_list())
         with self._database.transaction():
             for table in frame["table"].unique().sort():
+                rows = frame.filter(table=table)
                 # In hash order, the largest index is written from one end to the other.
-                rows = (rows := frame.filter(table=table)).with_columns(key_hash=_hashes(rows["key"])).sort("key_hash")
+                rows = rows.with_columns(key_hash=_hashes(rows["key"])).sort("key_hash")
                 for piece in rows.iter_slices(_PACKED_AT_ONCE):
                     self._database.append(heads, _packed(piece))
             # Last, or SQLite would reuse the ids, and a truncation's sweep would pass over the new rows.

@@ -4,6 +4,7 @@ The later layers never compare source coordinates. Each pass has a rising `revis
 current as of it; a tenant's newest revision of a row is the truth.
 """
 
+import math
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
@@ -41,7 +42,7 @@ def promote(backends: Backends, observer: Observer, *, wait: bool = True) -> Non
             if not lease.names:
                 return
             _prepare(backends, lease)
-            observer(run_pass(backends, lease, inputs.take(backends)))
+            _promote(backends, lease, inputs.take(backends), observer)
 
 
 def has_work(backends: Backends, landed_by: datetime | None) -> bool:
@@ -68,11 +69,20 @@ def repromote(
     """Write messages that already have an outcome to their tenants' RAW again."""
     with backends.state.leases.hold([PROMOTION], backends.settings.lease_seconds, wait=True) as lease:
         _prepare(backends, lease)
-        observer(run_pass(backends, lease, inputs.again(backends, landing_ids, places, tenant_ids)))
+        _promote(backends, lease, inputs.again(backends, landing_ids, places, tenant_ids), observer)
 
 
-def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batch]:
-    """Promote one memory-sized load of messages. Everything is written first, then committed at once."""
+def _promote(backends: Backends, lease: Lease, taken: inputs.Taken, observer: Observer) -> None:
+    """A tenant's batch must fit in memory whole, and only a pass can tell whether one tenant has most of it."""
+    if (batches := _run_pass(backends, lease, taken, tenant_cap=backends.settings.batch_bytes)) is not None:
+        observer(batches)
+        return
+    for part in taken.parts():
+        observer(_run_pass(backends, lease, part, tenant_cap=math.inf) or [])
+
+
+def _run_pass(backends: Backends, lease: Lease, taken: inputs.Taken, tenant_cap: float) -> list[Batch] | None:
+    """Everything is written first, then committed at once. Neither is done if a tenant is over the cap."""
     state, batch_id = backends.state, new_batch_id()
     tenants = state.tenants.all()
     messages = taken.messages
@@ -87,6 +97,8 @@ def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batc
     former_claims = election.former_claims(stored, changes, heads)
     heads = placement.place(state, routing.route(state.index, heads, former_claims), tenants.keys())
     messages = outcomes.decide(messages, copies, heads, backends.settings.ignored_tables)
+    if (messages.drop_nulls("store").group_by("store").agg(pl.sum("size"))["size"] > tenant_cap).any():
+        return None
     source_epochs = changes.select(*order.ORDER_COLUMNS, "place")
     del sound, changes, stored  # a pass's size is limited by its memory
     records, bodies = raw.records(backends, messages, taken.bodies, heads, taken.replayed_tenants)
@@ -101,8 +113,8 @@ def run_pass(backends: Backends, lease: Lease, taken: inputs.Taken) -> list[Batc
             backends.lake.put(ledger.encode(messages, batch_id))
 
         written = pool.submit(write)
-        # A backlog's index is written meanwhile, but no transaction waits for the network.
-        if backends.lake.is_remote or records.height < OVERLAP_RECORDS:
+        # A backlog's index is written meanwhile, unless the transaction would wait for the network, or time out.
+        if backends.lake.is_remote or not state.database.is_sqlite or records.height < OVERLAP_RECORDS:
             written.result()
         with state.transaction():
             lease.check()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from kds_cdc.backends.objects import runs
+from kds_cdc.errors import MissingObjectError
 from kds_cdc.stages import landing
 from kds_cdc.stages.landing import MESSAGE
 
@@ -34,5 +35,7 @@ class UnreadBodies:
         wanted = messages.select("landing_id", pl.when(pl.col("size").is_not_null()).then("landing_offset"))
         places = read.select(MESSAGE).with_row_index().unique(MESSAGE)
         found = wanted.join(places, on=MESSAGE, how="left", maintain_order="left")["index"]
+        if found.null_count() > messages["size"].null_count():
+            raise MissingObjectError("A landing object lacks a message that the state store says it has.")
         # Gathering from several chunks would copy the bodies.
         return read.select(BODY_TEXT).rechunk().select(pl.all().gather(found))

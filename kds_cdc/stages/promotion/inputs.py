@@ -1,7 +1,7 @@
 """What one pass of promotion works on: new landing objects, or held messages that have been released."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import polars as pl
@@ -12,7 +12,7 @@ from kds_cdc.model.batches import Batch
 from kds_cdc.model.decisions import Decision
 from kds_cdc.model.messages import IGNORED_CAUSES, Cause
 from kds_cdc.stages import landing
-from kds_cdc.stages.batching import first_within
+from kds_cdc.stages.batching import first_within, within
 from kds_cdc.stages.landing import MESSAGE
 from kds_cdc.stages.promotion.bodies import BODY_TEXT, UnreadBodies
 from kds_cdc.stages.promotion.outcomes import without_held
@@ -40,6 +40,19 @@ class Taken:
     bodies: UnreadBodies
     landing_ids: Sequence[str] = field(default_factory=list)
     replayed_tenants: Collection[str] | None = None
+
+    def parts(self) -> list["Taken"]:
+        """The same in consecutive parts whose bodies each fit in one share. A landing batch is not divided."""
+        sizes = self.messages.group_by("landing_id", maintain_order=True).agg(pl.sum("size")).rows()
+        groups = [[one for one, _ in group] for group in within(sizes, self.bodies.cap, lambda pair: pair[1])]
+        return [
+            replace(
+                self,
+                messages=self.messages.filter(pl.col("landing_id").is_in(own)),
+                landing_ids=self.landing_ids and own,
+            )
+            for own in groups
+        ]
 
 
 def take(backends: Backends) -> Taken:

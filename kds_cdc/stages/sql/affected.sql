@@ -10,6 +10,7 @@ SELECT tenant_id, '{{ entity.name }}', {{ entity.curated_key }} FROM {{ entity.c
 {% endfor %}
 ;
 
+-- The merge notes the parents that rows have left, but not those that they have now.
 INSERT INTO changed
 SELECT b.tenant_id, 'items', b._parent_key
 FROM {{ item_bumps }} AS b

@@ -34,24 +34,28 @@ class _Kept:
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._stack = seconds, ExitStack()
-        self._open: dict[str, tuple[Connection, float]] = {}
+        self._database: str | None = None
 
     @contextmanager
     def connection(
         self, database: str, open_: Callable[[str], AbstractContextManager[Connection]]
     ) -> Iterator[Connection]:
-        if database not in self._open:
+        if database != self._database:
             self.close()
-            self._open[database] = self._stack.enter_context(open_(database)), time.monotonic() + self._seconds
-        shared, deadline = self._open.pop(database)
-        with self._stack:
-            with closing(shared.cursor()) as own:  # its temporary tables end with it
+            self._shared = self._stack.enter_context(open_(database))
+            self._database, self._deadline = database, time.monotonic() + self._seconds
+        try:
+            with closing(self._shared.cursor()) as own:  # its temporary tables end with it
                 yield own
-            if time.monotonic() < deadline:
-                self._stack, self._open = self._stack.pop_all(), {database: (shared, deadline)}
+        except BaseException:
+            self._database = None
+            with self._stack:  # closes it, knowing of the error
+                raise
+        if time.monotonic() >= self._deadline:
+            self.close()
 
     def close(self) -> None:
-        self._open.clear()
+        self._database = None
         self._stack.close()
 
 
