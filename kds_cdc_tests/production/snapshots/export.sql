@@ -6,6 +6,8 @@ SELECT table_schema, table_name, column_name, data_type, numeric_precision, nume
         information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'curated',
         'kds_meta') ORDER BY ordinal_position;
 
+SELECT 1 FROM kds_meta.format WHERE version > 1;
+
 SELECT d.tenant_id, d.dt, COUNT(c.tenant_id) FROM (SELECT DISTINCT tenant_id, dt FROM kds_meta.changed_days WHERE entity
         = 'customers' AND tenant_id IN ('<tenants>')) AS d LEFT JOIN (SELECT * FROM curated.customers WHERE tenant_id IN
         ('<tenants>')) AS c ON c.tenant_id = d.tenant_id AND COALESCE(business_date, DATE '1970-01-01') = d.dt GROUP BY

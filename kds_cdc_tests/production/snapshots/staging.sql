@@ -6,6 +6,8 @@ SELECT table_schema, table_name, column_name, data_type, numeric_precision, nume
         information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'curated',
         'kds_meta') ORDER BY ordinal_position;
 
+SELECT 1 FROM kds_meta.format WHERE version > 1;
+
 BEGIN;
 
 LOCK kds_meta.writer_lock;
