@@ -32,7 +32,7 @@ class Settings(BaseSettings):
 
     batch_events: int = Field(500, ge=1, description="A tenant is due at this many pending events.")
     batch_seconds: float = Field(10, ge=0, description="A tenant is due when its oldest pending event is this old.")
-    batch_bytes: int = Field(72 * MEBIBYTE, ge=1, description="Most message bytes that one batch holds in memory.")
+    batch_bytes: int = Field(64 * MEBIBYTE, ge=1, description="Most message bytes that one batch holds in memory.")
     export_seconds: float = Field(0, ge=0, description="Under the sensors, a curated change waits this long to export.")
     export_grace_seconds: float = Field(300, ge=0, description="How long a replaced export folder stays on S3.")
     wait_seconds: float = Field(86_400, ge=0, description="A message that waits this long is quarantined.")

@@ -19,7 +19,7 @@ from kds_cdc.errors import InputError
 from kds_cdc.model.envelope import Bodies
 from kds_cdc.model.messages import MAX_BODY_BYTES, Messages, Origin, Transport
 
-BATCH_BYTES = 12 << 20
+BATCH_BYTES = 8 << 20
 """Not counting the schema blocks, which are held once."""
 BATCH_BODIES = 20_000
 MAX_LINE_BYTES = 4 * MAX_BODY_BYTES

@@ -38,7 +38,7 @@ REVISION = "0001"
 """The newest migration. Knowing it here spares every command the import of Alembic."""
 MIGRATIONS = Path(__file__).with_name("migrations")
 
-_SQLITE_PRAGMAS = ("synchronous = FULL", "busy_timeout = 120000", "cache_size = -32768")
+_SQLITE_PRAGMAS = ("synchronous = FULL", "busy_timeout = 120000", "cache_size = -24576")
 _POSTGRESQL_ARGUMENTS = {
     "connect_timeout": 10,
     # A worker that stalls inside a transaction must not keep its row locks, and so its leases, for ever.
