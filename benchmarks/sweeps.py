@@ -4,12 +4,14 @@ import time
 from collections import Counter
 from itertools import islice
 from statistics import median
+from unittest.mock import patch
 
 from benchmarks.harness import installation, kds, postgres, production, scratch
 from benchmarks.streams import Stream, write
 from kds_cdc.model.batches import unobserved
 from kds_cdc.model.messages import Messages, Origin
 from kds_cdc.stages.landing import land
+from kds_cdc.stages.second_process import SecondProcess
 from kds_cdc.stages.sweep import due_shards, sweep
 
 WARM_EVENTS, SWEPT_EVENTS = 200, 120
@@ -65,12 +67,18 @@ def requests():
                 calls.clear()
                 rig.statements.clear()
                 started = time.perf_counter()
-                assert not sweep(backends, unobserved)
+                with _in_one_process(backends):
+                    assert not sweep(backends, unobserved)
                 figures = {"events": events, "seconds": round(time.perf_counter() - started, 1)}
                 by_name = {call.rpartition(".")[2]: number for call, number in sorted(calls.items())}
                 results[f"{stores} tenants, {name}"] = figures | {"statements": len(rig.statements), **by_name}
             stream.check(backends)
     return results
+
+
+def _in_one_process(backends):
+    """The second process has its own S3 client, whose requests would not be counted."""
+    return patch.object(SecondProcess, "run", lambda _, function, *arguments: function(backends, *arguments))
 
 
 def _land(backends, bodies):

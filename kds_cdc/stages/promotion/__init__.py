@@ -29,6 +29,7 @@ from kds_cdc.stages.promotion import (
 )
 
 OVERLAP_RECORDS = 20_000
+"""A smaller pass gains too little from writing its files inside the transaction, which keeps other writers waiting."""
 _NOT_FOR_DECIDING = ("message_id", "group_id", "sequence_number", "detail", "base", "landed_at", "held_since")
 
 

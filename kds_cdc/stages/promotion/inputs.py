@@ -75,6 +75,7 @@ def take(backends: Backends) -> Taken:
 
 
 def size_of(landed: Batch) -> int:
+    """What it counts for against `batch_bytes` in a pass."""
     return max(landed.bytes // BODY_SHARES, landed.rows * MESSAGE_OVERHEAD)
 
 
