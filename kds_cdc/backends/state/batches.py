@@ -76,8 +76,8 @@ class Batches:
     def _dequeue(self, finished: Sequence[Batch]) -> None:
         taken = {(upstream, batch.tenant_id) for batch in finished for upstream in batch.upstream_ids}
         query = select(batches.c.sequence, batches.c.id, batches.c.tenant_id)
-        own = self._queued(finished[0].layer.upstream, [str(batch.tenant_id) for batch in finished])
-        queued = self._database.rows(query.where(*own))
+        # Given the tenants too, SQLite would choose their index and read their whole history.
+        queued = self._database.rows(query.where(IS_QUEUED, batches.c.layer == finished[0].layer.upstream))
         chosen = self._database.among(batches.c.sequence, (row[0] for row in queued if row[1:] in taken))
         self._database.execute(update(batches).where(chosen).values(queued=False, consumed_by=finished[0].id))
 
@@ -98,7 +98,7 @@ class Batches:
         return bool(self._database.rows(query.limit(1)))
 
     def queued(self, layer: Layer, tenant_ids: Collection[str]) -> list[Batch]:
-        return self.select(*self._queued(layer, tenant_ids))
+        return self.select(IS_QUEUED, batches.c.layer == layer, *self._of(tenant_ids))
 
     def backlog(self) -> list[Queued]:
         column = batches.c
@@ -148,9 +148,6 @@ class Batches:
 
     def select(self, *conditions: Any) -> list[Batch]:
         return _batches(self._database.rows(select(*_COLUMNS).where(*conditions).order_by(batches.c.sequence)))
-
-    def _queued(self, layer: Layer, tenant_ids: Collection[str]) -> tuple[ColumnElement[bool], ...]:
-        return IS_QUEUED, batches.c.layer == layer, *self._of(tenant_ids)
 
     def _kept(
         self, layer: Layer, tenant_ids: Collection[str], retired: str | None = None
