@@ -21,7 +21,8 @@ from kds_cdc.stages.batching import within
 MESSAGE = ("landing_id", "landing_offset")
 """The columns that name a message for ever, also after compaction has moved it."""
 MESSAGE_SCHEMA = pl.Schema({"landing_id": pl.String(), "landing_offset": pl.Int64()})
-TRANSPORT = ("message_id", "group_id", "sequence_number", "attributes")
+TRANSPORT_IDS = ("message_id", "group_id", "sequence_number")
+TRANSPORT = (*TRANSPORT_IDS, "attributes")
 SCHEMA = pl.Schema(
     MESSAGE_SCHEMA
     | {"landed_at": pl.Datetime("us")}
@@ -110,7 +111,8 @@ def read_messages(backends: Backends, messages: Sequence[MessageId]) -> pl.DataF
     """Single messages, which can be spread over all of landing."""
     wanted = ids(messages)
     scans = _scans(backends, wanted["landing_id"].unique().to_list(), _READ_BYTES)
-    return pl.concat([SCHEMA.to_frame(), *(one.filter(is_among(wanted)).collect() for one in scans)])
+    is_wanted = is_among(wanted)
+    return pl.concat([SCHEMA.to_frame(), *(one.filter(is_wanted).collect() for one in scans)])
 
 
 def _scans(backends: Backends, landing_ids: Collection[str], cap: float) -> Iterator[pl.LazyFrame]:

@@ -16,6 +16,7 @@ from kds_cdc.backends.state.leases import PROMOTION, Lease
 from kds_cdc.model import order
 from kds_cdc.model.batches import Batch, Layer, Observer, new_batch_id, now
 from kds_cdc.stages import batching
+from kds_cdc.stages.landing import TRANSPORT_IDS
 from kds_cdc.stages.promotion import (
     election,
     erasure,
@@ -30,7 +31,7 @@ from kds_cdc.stages.promotion import (
 
 OVERLAP_RECORDS = 20_000
 """A smaller pass gains too little from writing its files inside the transaction, which keeps other writers waiting."""
-_NOT_FOR_DECIDING = ("message_id", "group_id", "sequence_number", "detail", "base", "landed_at", "held_since")
+_NOT_FOR_DECIDING = (*TRANSPORT_IDS, "detail", "base", "landed_at", "held_since")
 
 
 def promote(backends: Backends, observer: Observer, *, wait: bool = True) -> None:

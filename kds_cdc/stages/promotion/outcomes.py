@@ -10,12 +10,11 @@ from kds_cdc.model import order
 from kds_cdc.model.batches import Layer, now
 from kds_cdc.model.messages import IGNORED_CAUSES, Cause, Outcome
 from kds_cdc.stages import landing
-from kds_cdc.stages.landing import MESSAGE
+from kds_cdc.stages.landing import MESSAGE, TRANSPORT_IDS
 from kds_cdc.stages.promotion.election import ROW
 
 _IS_HELD = pl.col("outcome").is_in([Outcome.WAITING.value, Outcome.QUARANTINED.value])
 _DIAGNOSTICS = ("outcome", "cause", "detail", "table", "op", "key", "store", "parent", "landed_at")
-_TRANSPORT = ("message_id", "group_id", "sequence_number")
 
 
 def decide(messages: pl.DataFrame, copies: pl.Series, heads: pl.DataFrame, ignored: Collection[str]) -> pl.DataFrame:
@@ -55,7 +54,7 @@ def save(state: State, messages: pl.DataFrame, heads: pl.DataFrame, batch_id: st
     if not lost.is_empty():
         lost = without_held(state, lost)
         stand_ins = lost.with_columns(
-            *(pl.lit(None, pl.String).alias(name) for name in ("detail", *_TRANSPORT)),
+            *(pl.lit(None, pl.String).alias(name) for name in ("detail", *TRANSPORT_IDS)),
             outcome=_outcome_of_route(),
             cause="unrouted",
             counted=False,
@@ -91,7 +90,7 @@ def held_rows(messages: pl.DataFrame, layer: Layer, batch_id: str) -> pl.DataFra
     return messages.select(
         *MESSAGE,
         *_DIAGNOSTICS,
-        *_TRANSPORT,
+        *TRANSPORT_IDS,
         "held_since",
         "counted",
         "deduplicated",

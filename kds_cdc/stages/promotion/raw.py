@@ -18,14 +18,14 @@ from kds_cdc.model.events import DELETE, IDENTITY
 from kds_cdc.model.messages import Outcome
 from kds_cdc.model.tenants import Tenant
 from kds_cdc.stages import landing
-from kds_cdc.stages.landing import MESSAGE
+from kds_cdc.stages.landing import MESSAGE, TRANSPORT_IDS
 from kds_cdc.stages.promotion.bodies import UnreadBodies
 from kds_cdc.stages.promotion.election import ROW
 
 EVENT, RESTATEMENT, RETRACTION = "event", "restatement", "retraction"
 
 _FILE = ("tenant_id", "table")
-_OF_MESSAGE = ("landed_at", "message_id", "group_id", "sequence_number", "size")
+_OF_MESSAGE = ("landed_at", *TRANSPORT_IDS, "size")
 _OF_VERSION = (*MESSAGE, *ROW, *order.ORDER_COLUMNS)
 _COLUMNS = ("tenant_id", "kind", "current", "deleted", "claimant", *_OF_VERSION, *_OF_MESSAGE)
 
