@@ -110,9 +110,12 @@ def _order_events(backends: Backends, after: int = 0) -> Iterator[pl.DataFrame]:
 def _delete_strays(backends: Backends, tenant_ids: Collection[str]) -> None:
     """Load files that no batch names, such as those of a worker that was killed, or of a state store that was lost."""
     state = backends.state
-    for lease in in_turn(backends, tenant_ids):
-        tenants = state.tenants.all()
-        listed = {found.key for found in backends.lake.walk([lake.load_prefix(tenants[one]) for one in lease.names])}
-        named = {key for batch in state.batches.kept(Layer.NORMALIZED_LOAD, lease.names) for key in batch.objects}
-        lease.check()
-        backends.lake.delete(listed - named)
+    with in_turn(backends, tenant_ids) as leases:
+        for lease in leases:
+            tenants = state.tenants.all()
+            listed = {
+                found.key for found in backends.lake.walk([lake.load_prefix(tenants[one]) for one in lease.names])
+            }
+            named = {key for batch in state.batches.kept(Layer.NORMALIZED_LOAD, lease.names) for key in batch.objects}
+            lease.check()
+            backends.lake.delete(listed - named)

@@ -12,6 +12,7 @@ def set_paused(backends: Backends, tenant_ids: Sequence[str], *, paused: bool, d
     changed = [tenant_id for tenant_id in tenant_ids if (tenant_id in before) != paused]
     if not dry_run:
         backends.state.tenants.set_paused(changed, paused=paused)
-        for lease in in_turn(backends, tenant_ids if paused else ()):
-            lease.check()
+        with in_turn(backends, tenant_ids if paused else ()) as leases:
+            for lease in leases:
+                lease.check()
     return changed

@@ -14,5 +14,5 @@ def holding(backends: Backends, name: str) -> AbstractContextManager[Lease]:
     return backends.state.leases.hold([name], backends.settings.lease_seconds, wait=True)
 
 
-def in_turn(backends: Backends, tenant_ids: Iterable[str]) -> Iterator[Lease]:
+def in_turn(backends: Backends, tenant_ids: Iterable[str]) -> AbstractContextManager[Iterator[Lease]]:
     return backends.state.leases.in_turn(tenant_ids, backends.settings.lease_seconds)

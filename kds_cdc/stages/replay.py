@@ -84,8 +84,9 @@ def replay(
     cap = _BATCHES_PER_GROUP * backends.settings.batch_bytes
     failures: Failures = {}
     for group in batching.within(tenant_ids, cap, lambda tenant_id: sizes.get(tenant_id, 0)):
-        for lease in state.leases.in_turn(group, backends.settings.lease_seconds):
-            failures |= _replay_leased(backends, lease, source, observer, layers, window)
+        with state.leases.in_turn(group, backends.settings.lease_seconds) as leases:
+            for lease in leases:
+                failures |= _replay_leased(backends, lease, source, observer, layers, window)
     return failures
 
 

@@ -34,8 +34,9 @@ def sweep(
     if tenants is not None:
         wanted.intersection_update(tenants)
     failures: Failures = {}
-    for lease in state.leases.in_turn(wanted, backends.settings.lease_seconds, wait=not due_only):
-        failures |= advance(backends, lease, observer, layers, due_only=due_only)
+    with state.leases.in_turn(wanted, backends.settings.lease_seconds, wait=not due_only) as leases:
+        for lease in leases:
+            failures |= advance(backends, lease, observer, layers, due_only=due_only)
     state.garbage.collect(backends.lake)
     return failures
 

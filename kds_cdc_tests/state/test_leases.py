@@ -44,18 +44,18 @@ def test_only_free_names_are_taken_and_each_lease_has_a_higher_token(state):
 
 
 def test_turns_cover_every_name_once_or_without_waiting_only_the_free_ones(state):
-    with state.leases.hold(["b"], HOUR, wait=False):
-        assert [lease.names for lease in state.leases.in_turn(["a", "b"], HOUR, wait=False)] == [{"a"}]
-        turns = state.leases.in_turn(["a", "b"], HOUR)
-        assert (next(turns).names, state.leases.taken()) == ({"a"}, {"a", "b"})
-    assert [(lease.names, state.leases.taken()) for lease in turns] == [({"b"}, {"b"})]
+    with state.leases.in_turn(["a", "b"], HOUR) as waiting:
+        with state.leases.hold(["b"], HOUR, wait=False):
+            with state.leases.in_turn(["a", "b"], HOUR, wait=False) as leases:
+                assert [lease.names for lease in leases] == [{"a"}]
+            assert (next(waiting).names, state.leases.taken()) == ({"a"}, {"a", "b"})
+        assert [(lease.names, state.leases.taken()) for lease in waiting] == [({"b"}, {"b"})]
     assert state.leases.taken() == set()
 
 
 def test_an_error_during_a_turn_frees_its_names(state):
-    with pytest.raises(ConflictError):
-        for lease in state.leases.in_turn(["a"], HOUR):
-            raise ConflictError(str(lease.token))
+    with pytest.raises(ConflictError), state.leases.in_turn(["a"], HOUR) as leases:
+        raise ConflictError(str(next(leases).token))
     assert state.leases.taken() == set()
 
 

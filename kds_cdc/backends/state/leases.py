@@ -7,8 +7,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -69,16 +69,22 @@ class Leases:
             with suppress(UnavailableError):  # it expires, or is seen to be abandoned
                 self._database.execute(_update(leases.c.token == lease.token).values(owner=None, token=None))
 
-    def in_turn(self, names: Iterable[str], seconds: float, *, wait: bool = True) -> Iterator[Lease]:
-        """Leases that together cover `names`, each on those that are free by then and held until the next is asked for.
+    def in_turn(
+        self, names: Iterable[str], seconds: float, *, wait: bool = True
+    ) -> AbstractContextManager[Iterator[Lease]]:
+        """Leases that together cover `names`, each on those that are free by then.
 
-        Without `wait` there is one turn, which leaves out the names that others hold.
+        A lease is held until the next is asked for, or the block ends. Without `wait` there is only one, which leaves
+        out the names that others hold.
         """
-        waiting = set(names)
-        while waiting:
-            with self.hold(waiting, seconds, wait=wait) as lease:
-                yield lease
-            waiting = waiting - lease.names if wait else set()
+
+        def one_by_one(waiting: set[str]) -> Generator[Lease]:
+            while waiting:
+                with self.hold(waiting, seconds, wait=wait) as lease:
+                    yield lease
+                waiting = waiting - lease.names if wait else set()
+
+        return closing(one_by_one(set(names)))
 
     def taken(self) -> set[str]:
         rows = self._database.rows(select(leases).where(leases.c.expires_at >= now(), leases.c.owner.is_not(None)))

@@ -53,9 +53,10 @@ def export_equals_curated(backends: Backends, since: datetime | None) -> Finding
         first = Findings()
         suspects = {str(fault.tenant_id) for fault in _faults(backends, some, first_day, first)}
         found.checked += first.checked
-        for lease in in_turn(backends, suspects):
-            rebuilding = {one.tenant_id for one in state.batches.queued(Layer.CURATED, lease.names) if one.rebuild}
-            found.add(_faults(backends, lease.names - rebuilding, first_day, Findings()))
+        with in_turn(backends, suspects) as leases:
+            for lease in leases:
+                rebuilding = {one.tenant_id for one in state.batches.queued(Layer.CURATED, lease.names) if one.rebuild}
+                found.add(_faults(backends, lease.names - rebuilding, first_day, Findings()))
     return found
 
 

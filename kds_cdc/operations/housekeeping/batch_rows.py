@@ -96,8 +96,9 @@ def _pages(chore: Chore, name: str, due: Sequence[Any]) -> Iterator[tuple[Lease,
         return
     oldest = select(batches.c.sequence, batches.c.tenant_id).where(*due).order_by(batches.c.id).limit(PAGE)
     while rows := state.database.rows(oldest):
-        for lease in in_turn(chore.backends, {row.tenant_id for row in rows}):
-            own = state.database.among(batches.c.sequence, (row[0] for row in rows if row.tenant_id in lease.names))
-            if page := history.stored(state, own, *due):
-                chore.counts[name] += len(page)
-                yield lease, page
+        with in_turn(chore.backends, {row.tenant_id for row in rows}) as leases:
+            for lease in leases:
+                own = state.database.among(batches.c.sequence, (row[0] for row in rows if row.tenant_id in lease.names))
+                if page := history.stored(state, own, *due):
+                    chore.counts[name] += len(page)
+                    yield lease, page

@@ -25,6 +25,7 @@ from kds_cdc.stages.promotion import (
     outcomes,
     placement,
     raw,
+    raw_files,
     routing,
     source_history,
 )
@@ -110,8 +111,7 @@ def _run_pass(backends: Backends, lease: Lease, taken: inputs.Taken, tenant_cap:
         revision = state.counters.next("revision")
 
         def write() -> None:
-            for objects in raw.encode(records, bodies, batches, tenants, revision):
-                backends.lake.put(objects)
+            raw_files.put(backends.lake, raw.encode(records, bodies, batches, tenants, revision), batches)
             backends.lake.put(ledger.encode(messages, batch_id))
 
         written = pool.submit(write)
