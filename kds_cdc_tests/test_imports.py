@@ -4,6 +4,7 @@ import ast
 from pathlib import Path
 
 import kds_cdc
+from kds_cdc.backends.state.database import Database
 
 PACKAGE = Path(kds_cdc.__file__).parent
 LAYERS = ["errors", "model", "settings", "backends", "stages", "operations", "orchestration", "definitions", "cli"]
@@ -11,16 +12,21 @@ DRIVERS = ("boto3", "botocore", "duckdb", "psycopg2", "redshift_connector", "sql
 ENGINES = ("objects.local", "objects.s3", "queue.inbox", "queue.sqs", "warehouse.duckdb", "warehouse.redshift", "aws")
 
 
-def imports():
-    """Each module, with the full name of each thing that it imports."""
+def nodes():
+    """Each module, with each node of its syntax tree."""
     for path in PACKAGE.rglob("*.py"):
         module = ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((module, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{module} has a relative import"
-                yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
+        yield from ((module, node) for node in ast.walk(ast.parse(path.read_text("utf-8"))))
+
+
+def imports():
+    """Each module, with the full name of each thing that it imports."""
+    for module, node in nodes():
+        if isinstance(node, ast.Import):
+            yield from ((module, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
 
 
 IMPORTS = sorted(imports())
@@ -35,6 +41,22 @@ def layers(modules):
     return {module.partition(".")[0] for module in modules}
 
 
+def outside_the_state_store(modules):
+    return {module for module in modules if not module.startswith("backends.state.")}
+
+
+def reaches_the_states_database(node):
+    """Tenants and jobs have a `database` too. The state's is known by its owner, or by what is asked of it."""
+    if not isinstance(node, ast.Attribute):
+        return False
+    owner = ast.unparse(node.value)
+    return (
+        (node.attr == "database" and owner.lower().endswith("state"))
+        or (node.attr == "_database" and owner != "self")
+        or (owner.endswith(".database") and node.attr in {*vars(Database), "engine", "is_sqlite"})
+    )
+
+
 def test_no_layer_imports_one_above_it():
     for place, layer in enumerate(LAYERS):
         assert layers(importers(f"kds_cdc.{layer}")) <= set(LAYERS[place:]), layer
@@ -45,6 +67,18 @@ def test_stages_know_neither_dagster_nor_a_driver():
     assert layers(importers("dagster")) == {"orchestration", "definitions"}
     assert layers(importers(*DRIVERS)) == {"backends"}
     assert "stages" not in layers(importers("sqlalchemy", *(f"kds_cdc.backends.{name}" for name in ENGINES)))
+
+
+def test_only_the_state_store_knows_its_tables():
+    dagsters_storage = {"orchestration.instance", "orchestration.internals.events", "orchestration.internals.pruning"}
+    assert outside_the_state_store(importers("sqlalchemy")) <= dagsters_storage
+    assert not outside_the_state_store(importers("kds_cdc.backends.state.tables", "kds_cdc.backends.state.database"))
+
+
+def test_only_the_state_store_uses_its_database():
+    users = {module for module, node in nodes() if reaches_the_states_database(node)}
+    assert "backends.state.__init__" in users
+    assert outside_the_state_store(users) <= {"stages.promotion.__init__"}  # it asks whether the store is SQLite
 
 
 def test_dagsters_private_api_is_behind_one_adapter():

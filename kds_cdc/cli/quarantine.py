@@ -139,9 +139,7 @@ def discard(everything: bool, reason: str, dry_run: bool, as_json: bool, **filte
 @json_option
 def audit(limit: int, as_json: bool) -> None:
     """List operators' decisions, newest first."""
-    from kds_cdc.operations import quarantine as operation
-
-    records = operation.audit(load_backends().state, limit)
+    records = load_backends().state.decisions.newest(limit)
     if as_json:
         print_json(records)
     elif records:

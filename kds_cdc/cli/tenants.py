@@ -66,10 +66,7 @@ def list_(as_json: bool) -> None:
 
 
 def _register(backends: "Backends", given: "Sequence[Tenant]", dry_run: bool, as_json: bool) -> None:
-    with backends.state.transaction() as transaction:
-        new = backends.state.tenants.register(given)
-        if dry_run:
-            transaction.rollback()
+    new = backends.state.tenants.register(given, dry_run=dry_run)
     if not dry_run:
         _add_partitions(backends)
     if as_json:

@@ -7,10 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import polars as pl
-from sqlalchemy import select
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.state.tables import held, moves
 from kds_cdc.errors import InputError
 from kds_cdc.model import lake
 from kds_cdc.model.batches import Failures, Layer, Observer
@@ -33,7 +31,7 @@ class Erasure:
     tenants: list[str]
     """Every tenant that has ever held one of those rows."""
     searched_to: int
-    """The `tenant_raw.mark` from before the search."""
+    """The last tenant RAW batch before the search. Promotion has one writer, so later ones have higher numbers."""
 
 
 def plan(backends: Backends, guids: Collection[str], *, even_if_unknown: bool = False) -> Erasure:
@@ -42,7 +40,7 @@ def plan(backends: Backends, guids: Collection[str], *, even_if_unknown: bool = 
         raise InputError(f"A customer's guid has 1 to {MAX_KEY_LENGTH} printable characters.")
     unknown = set(customers).difference(backends.state.decisions.erased())
     unknown.difference_update(backends.state.index.heads(CUSTOMERS.name, "key", pl.Series(customers))["key"])
-    orders, searched_to = set(), tenant_raw.mark(backends)
+    orders, searched_to = set(), backends.state.history.last_promotion()
     for events in _order_events(backends):
         orders.update(naming := orders_naming(events, customers))
         unknown = {guid for guid in unknown if not (naming and orders_naming(events, [guid]))}
@@ -69,7 +67,7 @@ def erase(backends: Backends, planned: Erasure, observer: Observer, reason: str 
     _delete_strays(backends, active)
     backends.state.garbage.collect(backends.lake)
     # A replay reaches only the tenant's present database and folders.
-    moving = set(backends.state.database.scalars(select(moves.c.tenant_id))).intersection(found.tenants)
+    moving = {one.tenant_id for one in backends.state.tenants.unfinished_moves()}.intersection(found.tenants)
     failures |= dict.fromkeys(moving, "Its move has not finished. Repeat `kds-cdc tenants move`, and erase again.")
     return failures | dict.fromkeys(paused, "It is paused. Resume it, and erase again.")
 
@@ -100,9 +98,7 @@ def _holders(backends: Backends, customers: Collection[str], orders: Collection[
 
 def _order_events(backends: Backends, after: int = 0) -> Iterator[pl.DataFrame]:
     """Held messages come first, since one that is released meanwhile goes to tenant RAW."""
-    query = select(held.c.landing_id, held.c.landing_offset).where(held.c.table == ORDERS.name, held.c.key.is_not(None))
-    messages = [(row.landing_id, row.landing_offset) for row in backends.state.database.rows(query)]
-    for some in batching.within(sorted(messages), _HELD_AT_ONCE, lambda _: 1):
+    for some in batching.within(sorted(backends.state.held.row_keys(ORDERS.name)), _HELD_AT_ONCE, lambda _: 1):
         yield landing.read_messages(backends, some)
     yield from tenant_raw.records(backends, ORDERS, after=after)
 

@@ -5,19 +5,16 @@ are empty. So after a crash, the same move or any other finishes the job.
 """
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-
-from sqlalchemy import bindparam, delete, select, update
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import Listed
 from kds_cdc.backends.state.batches import EXPIRED, REPLACED
 from kds_cdc.backends.state.leases import PROMOTION, Lease
-from kds_cdc.backends.state.tables import batches, moves
 from kds_cdc.errors import InputError
 from kds_cdc.model import lake
-from kds_cdc.model.batches import TENANT_LAYERS, Failures, Layer, Observer, Status
+from kds_cdc.model.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.model.curated_tables import TABLES
 from kds_cdc.model.decisions import Decision
 from kds_cdc.model.entities import ENTITIES
@@ -56,8 +53,8 @@ def target(backends: Backends, tenant_id: str, company_id: str | None, database:
 
 def plan(backends: Backends, new: Tenant) -> Plan:
     old = backends.state.tenants.all()[new.tenant_id]
-    recorded = select(moves.c.tenant_id, moves.c.company_id, moves.c.database).where(moves.c.tenant_id == new.tenant_id)
-    places = dict.fromkeys([old, *(Tenant(**row._asdict()) for row in backends.state.database.rows(recorded))])
+    recorded = (one for one in backends.state.tenants.unfinished_moves() if one.tenant_id == new.tenant_id)
+    places = dict.fromkeys([old, *recorded])
     leaves = [place for place in places if place != new]
     kept = backends.state.batches.kept(Layer.TENANT_RAW, [new.tenant_id]) if leaves else []
     present = {found.key: found.size for found in backends.lake.walk([lake.raw_prefix(old)] if leaves else [])}
@@ -77,9 +74,7 @@ def move(backends: Backends, new: Tenant, observer: Observer) -> Failures:
         old = planned.old
         with warehouse_tables.prepared(backends, new.database):
             pass  # a database that cannot be made must stop the move before anything changes
-        with state.transaction():
-            places = [asdict(place) | {"wanted": place == new} for place in (*planned.leaves, new)]
-            state.database.upsert(moves, places)
+        state.tenants.start_move(planned.leaves, new)
         if old != new:
             change = f"{old.tenant_id} from {old.company_id} in {old.database} to {new.company_id} in {new.database}"
             record(backends, Decision(action="move", subjects=1, reason=change))
@@ -103,7 +98,7 @@ def move(backends: Backends, new: Tenant, observer: Observer) -> Failures:
                 _empty(backends, lease, place, new)
             with state.transaction():
                 lease.check()
-                state.database.execute(delete(moves).where(moves.c.tenant_id == new.tenant_id))
+                state.tenants.finish_move(new.tenant_id)
             return advance(backends, lease, observer, TENANT_LAYERS)
 
 
@@ -125,10 +120,7 @@ def _copy_raw(backends: Backends, old: Tenant, new: Tenant) -> None:
     store = backends.lake
     present = {found.key for found in store.walk([lake.raw_prefix(new)])}
     listed = [found for found in store.walk([lake.raw_prefix(old)]) if _moved(found.key, old, new) not in present]
-    own = (batches.c.tenant_id == old.tenant_id, batches.c.layer == Layer.TENANT_RAW.value)
-    unfinished = set(
-        backends.state.database.scalars(select(batches.c.id).where(*own, batches.c.status != Status.SUCCEEDED))
-    )
+    unfinished = backends.state.history.unfinished_promotions(old.tenant_id)
     wanted = [
         one for one in listed if not lake.is_draft(one.key) and lake.partition(one.key, "batch_id") not in unfinished
     ]
@@ -145,12 +137,8 @@ def _switch(backends: Backends, old: Tenant, new: Tenant, leases: Iterable[Lease
             lease.check()
         state.tenants.remap(new)
         raw = state.batches.kept(Layer.TENANT_RAW, own)
-        rewrite = update(batches).where(batches.c.id == bindparam("batch"), batches.c.tenant_id == new.tenant_id)
-        rewritten = [
-            {"batch": batch.id, "objects": {_moved(key, old, new): size for key, size in batch.objects.items()}}
-            for batch in raw + state.batches.kept(Layer.TENANT_RAW, own, REPLACED)
-        ]
-        state.database.execute(rewrite, rewritten)
+        replaced = state.batches.kept(Layer.TENANT_RAW, own, REPLACED)
+        state.batches.rename_objects(raw + replaced, lambda key: _moved(key, old, new))
         loads = [one for how in (None, EXPIRED) for one in state.batches.kept(Layer.NORMALIZED_LOAD, own, how)]
         state.garbage.add(key for batch in loads for key in batch.objects)
         state.batches.change(loads, retired=REPLACED)

@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, false, func, or_, select
-
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state import State
-from kds_cdc.backends.state.held import MessageId
+from kds_cdc.backends.state.held import HeldFilter, HeldMessage, MessageId
 from kds_cdc.backends.state.leases import PROMOTION
-from kds_cdc.backends.state.tables import decisions, held
 from kds_cdc.errors import InputError
 from kds_cdc.model.batches import Layer, now
 from kds_cdc.model.decisions import Decision
@@ -49,17 +46,10 @@ class Selection:
         if self.since and self.until and self.since > self.until:
             raise InputError("The time range ends before it starts.")
 
-    def conditions(self) -> list[ColumnElement[bool]]:
-        """A row that is not `counted` stands for a promoted message, which is not the operator's to discard."""
+    def as_filter(self) -> HeldFilter:
         outcome = Outcome.WAITING if self.waiting else Outcome.QUARANTINED
-        lists = (held.c.cause, self.causes), (held.c.table, self.tables), (held.c.store, [*map(str.lower, self.stores)])
-        found = [held.c.outcome == outcome.value, held.c.counted.is_(True)]
-        found += (column.in_(values) for column, values in lists if values)
-        if self.since or self.until:
-            found.append(held.c.landed_at.between(self.since or datetime.min, self.until or datetime.max))
-        if self.messages:
-            found.append(or_(false(), *map(_is_message, self.messages)))
-        return found
+        messages, stores = list(map(_message_id, self.messages)), list(map(str.lower, self.stores))
+        return HeldFilter(outcome, messages, self.causes, self.tables, stores, self.since, self.until)
 
     def __str__(self) -> str:
         given = {name: value for name, value in vars(self).items() if value and name != "waiting"}
@@ -83,12 +73,11 @@ def message_name(message: MessageId) -> str:
 
 
 def summary(state: State, selection: Selection) -> list[Group]:
-    return _groups(state, *selection.conditions())
+    return _groups(state, selection.as_filter())
 
 
 def listing(state: State, selection: Selection, limit: int) -> list[dict[str, Any]]:
-    query = select(held).where(*selection.conditions()).order_by(held.c.landing_id, held.c.landing_offset)
-    return [_record(row, _LISTED) for row in state.database.rows(query.limit(limit))]
+    return [_record(row, _LISTED) for row in state.held.matching(selection.as_filter(), limit)]
 
 
 def show(backends: Backends, message: str, *, contents: bool = False) -> dict[str, Any]:
@@ -97,12 +86,12 @@ def show(backends: Backends, message: str, *, contents: bool = False) -> dict[st
     from kds_cdc.stages import landing
 
     state = backends.state
-    if not (rows := state.database.rows(select(held).where(_is_message(message)))):
+    if not (row := state.held.get(_message_id(message))):
         raise InputError(f"Message {message} is not held, or no longer. See `kds-cdc quarantine list`.")
-    (row,) = rows
-    landed = landing.read_messages(backends, [(row.landing_id, row.landing_offset)])
-    location, tenant = state.landing.locations([row.landing_id])[row.landing_id], state.tenants.all().get(row.store)
-    loads = history.linked(backends, [(row.batch_id, row.store)]) if row.layer == Layer.NORMALIZED_LOAD else []
+    landed = landing.read_messages(backends, [row.id])
+    location, store = state.landing.locations([row.landing_id])[row.landing_id], row.store or ""
+    tenant = state.tenants.all().get(store)
+    loads = history.linked(backends, [(row.batch_id, store)]) if row.layer == Layer.NORMALIZED_LOAD else []
     return _record(row, (*_LISTED, *_SHOWN)) | {
         "source": landed["source"][0],
         "source_database": landed["db"][0],
@@ -124,12 +113,12 @@ def redrive(backends: Backends, selection: Selection, reason: str | None, actor:
             decision = Decision(action="redrive", subjects=count, reason=_reason(reason, selection))
             decision.actor = actor or decision.actor
             record(backends, decision)
-            state.held.release(*selection.conditions(), held_since=moment)
+            state.held.redrive(selection.as_filter(), moment)
     return moment
 
 
 def still_held(state: State, redriven_at: datetime) -> list[Group]:
-    return _groups(state, held.c.held_since == redriven_at, held.c.counted.is_(True))
+    return _groups(state, HeldFilter(held_since=redriven_at))
 
 
 def discard(backends: Backends, selection: Selection, reason: str) -> int:
@@ -137,9 +126,9 @@ def discard(backends: Backends, selection: Selection, reason: str) -> int:
     state = backends.state
     # Without the lease, promotion could apply a message between its selection and the decision.
     with holding(backends, PROMOTION) as lease:
-        chosen = state.database.rows(select(held.c.landing_id, held.c.landing_offset).where(*selection.conditions()))
+        chosen = state.held.ids(selection.as_filter())
         for start in range(0, len(chosen), MESSAGES_PER_DECISION):
-            part = [(row.landing_id, row.landing_offset) for row in chosen[start : start + MESSAGES_PER_DECISION]]
+            part = chosen[start : start + MESSAGES_PER_DECISION]
             lease.check()
             why = _reason(reason, selection)
             record(backends, Decision(action="discard", subjects=len(part), reason=why, discarded=part))
@@ -154,31 +143,21 @@ def record(backends: Backends, decision: Decision) -> None:
     backends.state.obey(landed.id, decision)
 
 
-def audit(state: State, limit: int) -> list[dict[str, Any]]:
-    """Operators' decisions of every kind, newest first."""
-    query = select(decisions).order_by(decisions.c.decided_at.desc()).limit(limit)
-    return [row._asdict() for row in state.database.rows(query)]
-
-
 def _reason(reason: str | None, selection: Selection) -> str:
     if reason and not reason.isprintable():
         raise InputError("The reason must be one line of printable text.")
     return f"{reason or ''} ({selection})".strip()
 
 
-def _groups(state: State, *conditions: ColumnElement[bool]) -> list[Group]:
-    by, landed_at = (held.c.outcome, held.c.cause, held.c.table), held.c.landed_at
-    ends = func.min(landed_at).label("first_landed_at"), func.max(landed_at).label("last_landed_at")
-    query = select(*by, func.count().label("messages"), *ends).where(*conditions).group_by(*by)
-    rows = state.database.rows(query.order_by(func.count().desc(), *by))
-    return [Group(**row._asdict(), guidance=GUIDANCE[row.cause]) for row in rows]
+def _groups(state: State, chosen: HeldFilter) -> list[Group]:
+    return [Group(*group, GUIDANCE[group.cause]) for group in state.held.groups(chosen)]
 
 
-def _record(row: Any, names: Sequence[str]) -> dict[str, Any]:
-    return {"message": message_name((row.landing_id, row.landing_offset))} | {one: row._mapping[one] for one in names}
+def _record(row: HeldMessage, names: Sequence[str]) -> dict[str, Any]:
+    return {"message": message_name(row.id)} | {name: getattr(row, name) for name in names}
 
 
-def _is_message(name: str) -> ColumnElement[bool]:
+def _message_id(name: str) -> MessageId:
     if not (match := _MESSAGE.fullmatch(name)):
         raise InputError(f"{name[:80]!r} is not a message. Copy one from `kds-cdc quarantine list`.")
-    return (held.c.landing_id == match[1]) & (held.c.landing_offset == int(match[2]))
+    return match[1], int(match[2])

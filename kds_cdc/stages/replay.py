@@ -12,7 +12,6 @@ from typing import Any
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import EXPIRED, REPLACED
 from kds_cdc.backends.state.leases import ALL_TENANTS, Lease
-from kds_cdc.backends.state.tables import held
 from kds_cdc.errors import InputError, KdsError, StatementError
 from kds_cdc.model.batches import TENANT_LAYERS, Batch, Failures, Layer, Observer, Window, new_batch_id
 from kds_cdc.model.entities import ENTITIES
@@ -25,7 +24,7 @@ from kds_cdc.stages.sweep import advance
 
 _BATCHES_PER_GROUP = 4
 """How many full batches of input the tenants that are leased together may have."""
-_DECODING_CAUSES = [Cause.UNDECODABLE_VALUE.value, Cause.UNSAFE_SCHEMA.value]
+_DECODING_CAUSES = (Cause.UNDECODABLE_VALUE, Cause.UNSAFE_SCHEMA)
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ def replay(
     if tenants is None and (paused := state.tenants.paused()):
         log.warning("%d paused tenant(s) are left out. Replay them once they are resumed.", len(paused))
     if source in (Layer.LANDING_RAW, Layer.TENANT_RAW):
-        state.held.release(held.c.cause.in_(_DECODING_CAUSES), held.c.counted)
+        state.held.release_causes(_DECODING_CAUSES)
     if source is Layer.LANDING_RAW:
         _repromote(backends, tenant_ids, window, observer)
     elif source is Layer.TENANT_RAW and state.held.released(1):

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.state import tables
 from kds_cdc.backends.state.batches import EXPIRED
 from kds_cdc.errors import InputError, StatementError
 from kds_cdc.model import lake, order
@@ -48,7 +47,7 @@ def require_state(backends: Backends) -> None:
     oldest, raw = next(landed, None), next(backends.lake.walk(["raw/"]), None)
     state = backends.state
     # A crash can leave an object of either kind that the state store never knew of, but hardly the first of both.
-    if not (oldest and raw) or state.batches.select(tables.batches.c.id == lake.partition(raw.key, "batch_id")):
+    if not (oldest and raw) or state.history.get([lake.partition(raw.key, "batch_id")]):
         return
     if not state.landing.has_key(oldest):
         raise InputError("The state store does not know the lake's older files. Use `kds-cdc replay --from landing`.")

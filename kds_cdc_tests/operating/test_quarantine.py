@@ -69,11 +69,11 @@ def test_a_discard_holds_when_the_store_is_mapped_and_after_a_rebuild(backends, 
     assert quarantine.discard(backends, quarantine.Selection(), "noise") == 1
     register(backends, STORES)  # before any sweep has seen the decisions
     feed(backends, [log.order("o3", covers=2)])
-    before = orders(backends), outcomes(backends), quarantine.audit(backends.state, 10)
+    before = orders(backends), outcomes(backends), backends.state.decisions.newest(10)
     assert before[:2] == ({"kept": "b", "o3": "a"}, {"promoted": 2, "ignored": 4 + 3})
 
     fresh = rebuilt(backends, home)
-    assert (orders(fresh), outcomes(fresh), quarantine.audit(fresh.state, 10)) == before
+    assert (orders(fresh), outcomes(fresh), fresh.state.decisions.newest(10)) == before
 
 
 def test_the_redrive_job_applies_a_row_once_its_type_is_declared(backends, monkeypatch):

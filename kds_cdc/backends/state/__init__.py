@@ -1,11 +1,14 @@
 """The state store, on SQLite or PostgreSQL. Landing, the tenant mapping and the settings can rebuild all of it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sqlalchemy import func, select
 
 from kds_cdc.backends.state import tables
+from kds_cdc.backends.state.batch_history import BatchHistory
 from kds_cdc.backends.state.batches import Batches
 from kds_cdc.backends.state.columns import ColumnRegistry
 from kds_cdc.backends.state.counters import Counters
@@ -15,6 +18,7 @@ from kds_cdc.backends.state.garbage import Garbage
 from kds_cdc.backends.state.held import Held
 from kds_cdc.backends.state.landing import LandingObjects
 from kds_cdc.backends.state.leases import Leases
+from kds_cdc.backends.state.promotion_log import PromotionLog
 from kds_cdc.backends.state.tenants import Tenants
 from kds_cdc.model.decisions import Decision
 from kds_cdc.model.messages import Outcome
@@ -28,13 +32,14 @@ class State:
 
     def __init__(self, url: str) -> None:
         self.database = Database(url)
-        self.transaction = self.database.transaction
         self.counters = Counters(self.database)
         self.leases = Leases(self.database, self.counters)
         self.tenants = Tenants(self.database)
         self.landing = LandingObjects(self.database, self.counters)
         self.held = Held(self.database)
         self.batches = Batches(self.database)
+        self.history = BatchHistory(self.database)
+        self.promotion_log = PromotionLog(self.database)
         self.columns = ColumnRegistry(self.database, self.counters)
         self.decisions = Decisions(self.database)
         self.garbage = Garbage(self.database)
@@ -44,6 +49,11 @@ class State:
         from kds_cdc.backends.state.index import Index  # it imports Polars, which `status` can do without
 
         return Index(self.database)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.database.transaction():
+            yield
 
     def obey(self, landing_id: str, decision: Decision) -> None:
         """Record a landed decision. What it discards is released, for promotion to give it its new outcome."""

@@ -1,6 +1,6 @@
 """Each layer's batches, their links and the checkpoints. A succeeded batch is queued until the next layer takes it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -93,6 +93,11 @@ class Batches:
     def has_running(self, layer: Layer) -> bool:
         return bool(self._database.rows(select(batches.c.id).where(IS_RUNNING, batches.c.layer == layer).limit(1)))
 
+    def running(self) -> dict[str, datetime]:
+        """When each running batch started, by its id."""
+        query = select(batches.c.id, batches.c.started_at).where(IS_RUNNING)
+        return dict(sorted(map(tuple, self._database.rows(query)), reverse=True))  # its earliest share's time stays
+
     def has_succeeded(self, batch_id: str) -> bool:
         query = select(batches.c.id).where(batches.c.id == batch_id, batches.c.status == Status.SUCCEEDED)
         return bool(self._database.rows(query.limit(1)))
@@ -128,6 +133,13 @@ class Batches:
         """The succeeded batches that a replay reads or, with `retired`, those that it no longer can."""
         return self.select(*self._kept(layer, tenant_ids, retired))
 
+    def kept_after(
+        self, layer: Layer, tenant_ids: Collection[str], sequence: int, since: datetime | None
+    ) -> list[Batch]:
+        """The kept batches with a higher sequence number that started at `since` or later."""
+        recent = [batches.c.started_at >= since] if since else []
+        return self.select(*self._kept(layer, tenant_ids), batches.c.sequence > sequence, *recent)
+
     def last_kept(self, layer: Layer, tenant_ids: Collection[str]) -> dict[str, Batch]:
         newest = select(func.max(batches.c.sequence)).where(*self._kept(layer, tenant_ids))
         last = self.select(batches.c.sequence.in_(newest.group_by(batches.c.tenant_id).correlate(None)))
@@ -145,6 +157,17 @@ class Batches:
     def change(self, changed: Sequence[Batch], **values: object) -> None:
         keys = [{"_id": batch.id, "_tenant_id": batch.tenant_id} for batch in changed]
         self._database.execute(update(batches).where(*_IS_BATCH).values(**values), keys)
+
+    def rename_objects(self, changed: Sequence[Batch], rename: Callable[[str], str]) -> None:
+        renamed = [
+            {
+                "_id": one.id,
+                "_tenant_id": one.tenant_id,
+                "objects": {rename(key): size for key, size in one.objects.items()},
+            }
+            for one in changed
+        ]
+        self._database.execute(update(batches).where(*_IS_BATCH), renamed)
 
     def select(self, *conditions: Any) -> list[Batch]:
         return _batches(self._database.rows(select(*_COLUMNS).where(*conditions).order_by(batches.c.sequence)))

@@ -80,6 +80,13 @@ class ColumnRegistry:
         change = {"table": entity.name, "name": name, "old_type": old and str(old), "new_type": new and str(new)}
         self._database.execute(insert(column_changes), [change | {"changed_at": at}])
 
+    def newest_source_schema(self, entity: Entity) -> dict[str, str] | None:
+        """Each column's wire type in the table's newest schema block, if it has had one."""
+        schema = source_schemas.c
+        query = select(schema["columns"]).where(schema.table == entity.name)
+        newest = query.order_by(schema.source_ms.desc(), schema.place.desc()).limit(1)
+        return next(iter(self._database.scalars(newest)), None)
+
 
 def _is(entity: Entity, name: str) -> tuple[Any, ...]:
     return columns.c.table == entity.name, columns.c.lower_name == name.lower()

@@ -1,6 +1,7 @@
 """What operators have decided. Promotion fills these tables from the control records in landing."""
 
 from collections.abc import Collection
+from typing import Any
 
 from sqlalchemy import select
 
@@ -28,6 +29,11 @@ class Decisions:
             self._database.upsert(decisions, [audit], replace=False)
             self._database.upsert(discards, discarded, replace=False)
             self.erase(decision.erased)
+
+    def newest(self, limit: int) -> list[dict[str, Any]]:
+        """The audit records of decisions of every kind, newest first."""
+        query = select(decisions).order_by(decisions.c.decided_at.desc()).limit(limit)
+        return [row._asdict() for row in self._database.rows(query)]
 
     def erase(self, guids: Collection[str]) -> None:
         self._database.upsert(erasures, [{"customer": guid} for guid in guids], replace=False)

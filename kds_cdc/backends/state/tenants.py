@@ -6,10 +6,10 @@ from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from kds_cdc.backends.state.database import Database
-from kds_cdc.backends.state.tables import tenants
+from kds_cdc.backends.state.tables import moves, tenants
 from kds_cdc.errors import InputError
 from kds_cdc.model.batches import now
 from kds_cdc.model.tenants import Tenant
@@ -56,10 +56,10 @@ class Tenants:
             raise InputError(f"{which} belongs to the company {company_id[:80]!r}. See `kds-cdc tenants list`.")
         return chosen
 
-    def register(self, mapping: Iterable[Tenant]) -> list[Tenant]:
+    def register(self, mapping: Iterable[Tenant], *, dry_run: bool = False) -> list[Tenant]:
         """Add tenants, and return those that are new. Nothing is added if one contradicts the mapping."""
         wanted = list(mapping)
-        with self._database.transaction():
+        with self._database.transaction() as connection:
             before = self.all()
             new = [tenant for tenant in dict.fromkeys(wanted) if tenant.tenant_id not in before]
             fresh = {"announced": False, "paused": False, "attempts": 0}
@@ -71,10 +71,26 @@ class Tenants:
                         f"Store {stored.tenant_id} already has company {stored.company_id} and database"
                         f" {stored.database}. To correct that, use `kds-cdc tenants move`."
                     )
+            if dry_run:
+                connection.rollback()
         return new
 
     def remap(self, tenant: Tenant) -> None:
         self._change([tenant.tenant_id], company_id=tenant.company_id, database=tenant.database)
+
+    def start_move(self, leaves: Iterable[Tenant], destination: Tenant) -> None:
+        """Record every company and database that the tenant may have data under until the move is finished."""
+        self._database.upsert(moves, [asdict(one) | {"wanted": one == destination} for one in (*leaves, destination)])
+
+    def finish_move(self, tenant_id: str) -> None:
+        self._database.execute(delete(moves).where(moves.c.tenant_id == tenant_id))
+
+    def unfinished_moves(self, *, destinations_only: bool = False) -> list[Tenant]:
+        """What `start_move` has recorded: each moving tenant, once for each of its companies and databases."""
+        rows = self._database.rows(select(moves))
+        return [
+            Tenant(row.tenant_id, row.company_id, row.database) for row in rows if row.wanted or not destinations_only
+        ]
 
     def unannounced(self) -> list[str]:
         return self._database.scalars(select(tenants.c.tenant_id).where(~tenants.c.announced))

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
-from sqlalchemy import select
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.state.tables import held, landing_objects
 from kds_cdc.model import events, order
 from kds_cdc.model.entities import ENTITIES, Entity
 from kds_cdc.model.envelope import Envelope, read_envelope
@@ -44,8 +42,7 @@ class _Version(NamedTuple):
 
 def before_images_follow(backends: Backends, since: datetime | None) -> Findings:
     """A row's history can be spread over tenants, so all of a table's records are regrouped by key."""
-    database, found = backends.state.database, Findings()
-    baselines = database.scalars(select(landing_objects.c.id).where(landing_objects.c.origin == Origin.BASELINE.value))
+    baselines, found = backends.state.landing.ids_from(Origin.BASELINE), Findings()
     truncated = dict(backends.state.index.truncations().select("table", "source_ms").rows())
     rows = dict.fromkeys(ENTITIES, 0)
     for batch in (batch for some in tenant_raw.kept(backends, since) for batch in some):
@@ -58,9 +55,7 @@ def before_images_follow(backends: Backends, since: datetime | None) -> Findings
                     placed.with_columns(is_repair=pl.col("landing_id").is_in(baselines)).select(_COLUMNS), "key"
                 )
             # A message that is held is not lost, and `status` already points to it.
-            incomplete = database.scalars(
-                select(held.c.key).where(held.c.table == entity.name, held.c.key.is_not(None))
-            )
+            incomplete = list(backends.state.held.row_keys(entity.name).values())
             for records in spooled:
                 comparable = records.filter(pl.col("key").is_duplicated(), ~pl.col("key").is_in(incomplete))
                 histories = groupby(_versions(comparable), lambda version: version.key)

@@ -2,10 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import func, select
-
 from kds_cdc.backends import Backends
-from kds_cdc.backends.state.tables import counters, landing_objects
 from kds_cdc.model.batches import Layer
 from kds_cdc.operations.checks.result import Fault, Findings
 from kds_cdc.operations.status import default_max_lag
@@ -18,11 +15,9 @@ def outcomes_add_up(backends: Backends, since: datetime | None) -> Findings:
     faults = [Fault(None, name, f"is counted as {count:,}") for name, count in counts.items() if count < 0]
     if sum(counts.values()) != landed:
         faults.append(Fault(None, "outcomes", f"add up to {sum(counts.values()):,}, but {landed:,} messages landed"))
-    # One statement, so that both figures are of one moment.
-    counted = select(counters.c.value).where(counters.c.name == "landed").scalar_subquery()
-    held, said = tuple(backends.state.database.rows(select(func.sum(landing_objects.c.rows), counted))[0])
-    if (held or 0) != (said or 0):
-        faults.append(Fault(None, "landing", f"has {held or 0:,} messages in its objects, but {said or 0:,} landed"))
+    in_objects, counted = backends.state.landing.message_totals()
+    if in_objects != counted:
+        faults.append(Fault(None, "landing", f"has {in_objects:,} messages in its objects, but {counted:,} landed"))
     found = Findings(landed)
     found.add(faults)
     return found

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
-from sqlalchemy import select
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.state.tables import source_schemas
 from kds_cdc.errors import InputError
 from kds_cdc.model.column_types import DOUBLE, TEXT, UNKNOWN, Columns, Kind
 from kds_cdc.model.entities import ENTITIES, KEY_COLUMN, Entity
@@ -106,16 +104,13 @@ def read(backends: Backends, entity: Entity, path: Path, form: CsvForm, other_ro
 
 def source_columns(backends: Backends, entity: Entity) -> Columns:
     """The columns that the source has now, in lower case: by its newest schema block, or else all that it has shown."""
-    schema = source_schemas.c
-    query = select(schema["columns"]).where(schema.table == entity.name)
-    newest = backends.state.database.scalars(query.order_by(schema.source_ms.desc(), schema.place.desc()).limit(1))
-    if not newest:
+    if (newest := backends.state.columns.newest_source_schema(entity)) is None:
         hashed = backends.settings.column_rules.hashed
         staged = {name.lower(): type_ for name, type_ in backends.state.columns.of(entity).items()}
         return {name: UNKNOWN if (entity.name, name) in hashed else type_ for name, type_ in staged.items()}
     return {
         name.lower(): (wire not in (UNTYPED.name, NUMBER.name) and declared_type(wire).column) or UNKNOWN
-        for name, wire in newest[0].items()
+        for name, wire in newest.items()
     }
 
 

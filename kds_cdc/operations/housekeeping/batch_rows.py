@@ -3,18 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any
 
-from sqlalchemy import delete, exists, func, insert, or_, select, text
-
-from kds_cdc.backends.state import tables
+from kds_cdc.backends.state.batch_history import Due, Link, Recorded
 from kds_cdc.backends.state.batches import EXPIRED, REPLACED
 from kds_cdc.backends.state.leases import Lease
-from kds_cdc.backends.state.tables import archives, batches, checkpoints
 from kds_cdc.model import lake
-from kds_cdc.model.batches import Batch, Layer, Status, new_batch_id, now
+from kds_cdc.model.batches import Batch, Status, new_batch_id, now
 from kds_cdc.operations import history
-from kds_cdc.operations.history import Recorded
 from kds_cdc.operations.housekeeping.chore import Chore
 from kds_cdc.operations.turns import in_turn
 
@@ -25,7 +20,7 @@ PAGE = 10_000
 def expire_load_files(chore: Chore) -> None:
     """They are a cache: a replay that misses one reads tenant RAW."""
     state = chore.backends.state
-    due = (text(tables.HAS_LOAD_FILES), _older_than(chore.backends.settings.load_file_days), ~batches.c.queued)
+    due = Due("expire", now() - timedelta(days=chore.backends.settings.load_file_days))
     for lease, page in _pages(chore, "batches_expired", due):
         with state.transaction():
             lease.check()
@@ -34,32 +29,20 @@ def expire_load_files(chore: Chore) -> None:
 
 
 def archive(chore: Chore) -> None:
-    backends, batch, mark = chore.backends, batches.c, checkpoints.c
-    state = backends.state
-    due = (
-        text(tables.IS_BELOW_RAW),
-        _older_than(backends.settings.batch_history_days),
-        ~batch.queued,
-        batch.status != Status.RUNNING.value,
-        or_(
-            batch.layer != Layer.NORMALIZED_LOAD.value, batch.retired.is_not(None), batch.status == Status.FAILED.value
-        ),
-        text(f"NOT (layer = '{Layer.NORMALIZED_LOAD}' AND {tables.HAS_CUT_TEXT})"),  # `status` counts these
-        ~exists().where(mark.tenant_id == batch.tenant_id, mark.layer == batch.layer, mark.batch_id == batch.id),
-    )
+    backends, state = chore.backends, chore.backends.state
+    due = Due("archive", now() - timedelta(days=backends.settings.batch_history_days))
     for lease, page in _pages(chore, "batches_archived", due):
         key = lake.archive_key(new_batch_id())
         backends.lake.put({key: history.encode_archive(page)})
         with state.transaction():
             chore.lease.check()
             lease.check()
-            state.database.upsert(archives, [{"key": key, "first_id": page[0].id, "last_id": page[-1].id}])
-            _replace(chore, page, _stand_ins(chore, page))
+            state.history.archive(key, page, _stand_ins(chore, page))
 
 
 def _stand_ins(chore: Chore, page: Sequence[Recorded]) -> list[Recorded]:
     """One row for each tenant and layer spans all that was archived, so that a replay still knows it was there."""
-    groups: dict[history.Link, list[Recorded]] = defaultdict(list)
+    groups: dict[Link, list[Recorded]] = defaultdict(list)
     for batch in page:
         if batch.status is Status.SUCCEEDED and batch.retired != REPLACED and batch.layer.below:
             groups[f"archived-{batch.layer}", batch.link[1]].append(batch)
@@ -76,29 +59,16 @@ def _stand_ins(chore: Chore, page: Sequence[Recorded]) -> list[Recorded]:
     return stand_ins
 
 
-def _replace(chore: Chore, archived: Sequence[Recorded], stand_ins: Sequence[Recorded]) -> None:
-    database = chore.backends.state.database
-    links = [dict(zip(("batch", "tenant"), batch.link, strict=True)) for batch in (*archived, *stand_ins)]
-    database.execute(delete(batches).where(text("id = :batch AND tenant_id = :tenant")), links)
-    database.execute(insert(batches), [vars(batch) for batch in stand_ins])
-
-
-def _older_than(days: float) -> Any:
-    """A batch's id starts with its time."""
-    return batches.c.id < f"{now() - timedelta(days=days):%Y%m%dT%H%M%S%f}"
-
-
-def _pages(chore: Chore, name: str, due: Sequence[Any]) -> Iterator[tuple[Lease, list[Recorded]]]:
+def _pages(chore: Chore, name: str, due: Due) -> Iterator[tuple[Lease, list[Recorded]]]:
     """The due batches, under their tenants' leases, so that no replay queues one meanwhile. None in a dry run."""
     state = chore.backends.state
     if chore.dry_run:
-        chore.counts[name] += state.database.scalars(select(func.count()).select_from(batches).where(*due))[0]
+        chore.counts[name] += state.history.count_due(due)
         return
-    oldest = select(batches.c.sequence, batches.c.tenant_id).where(*due).order_by(batches.c.id).limit(PAGE)
-    while rows := state.database.rows(oldest):
-        with in_turn(chore.backends, {row.tenant_id for row in rows}) as leases:
+    while oldest := state.history.oldest_due(due, PAGE):
+        with in_turn(chore.backends, set(oldest.values())) as leases:
             for lease in leases:
-                own = state.database.among(batches.c.sequence, (row[0] for row in rows if row.tenant_id in lease.names))
-                if page := history.stored(state, own, *due):
+                own = [sequence for sequence, tenant_id in oldest.items() if tenant_id in lease.names]
+                if page := state.history.still_due(due, own):
                     chore.counts[name] += len(page)
                     yield lease, page

@@ -9,10 +9,8 @@ from itertools import accumulate, groupby
 from posixpath import basename, dirname
 
 import polars as pl
-from sqlalchemy import bindparam, select, update
 
 from kds_cdc.backends.objects import Listed, parquet
-from kds_cdc.backends.state.tables import landing_objects
 from kds_cdc.model import lake
 from kds_cdc.operations.housekeeping.chore import Chore
 from kds_cdc.stages import batching
@@ -35,18 +33,17 @@ def compact(chore: Chore) -> None:
 def _compact_hour(chore: Chore, settled: dict[str, Listed]) -> None:
     if not settled:
         return
-    database, column = chore.backends.state.database, landing_objects.c
-    query = select(column.id, column.key, column.rows, column.bytes, column.promoted_by).order_by(column.id)
-    rows = database.rows(query.where(database.among(column.id, map(_first_id, settled))))
-    _delete_replaced(chore, sorted(settled.keys() - {row.key for row in rows}), settled)
+    registry, ids = chore.backends.state.landing, list(map(_first_id, settled))
+    registered = {location.key for location in registry.locations(ids).values()}
+    _delete_replaced(chore, sorted(settled.keys() - registered), settled)
 
-    originals = [row for row in rows if row.promoted_by and row.key in settled and _MARK not in row.key]
-    for group in batching.within(
-        originals, COMPACTED_BYTES, lambda row: max(row.bytes, COMPACTED_BYTES // MAX_OBJECTS)
-    ):
+    promoted = ((key, batch) for batch in registry.promoted(ids) for key in batch.objects)
+    originals = {key: batch for key, batch in promoted if key in settled and _MARK not in key}
+    smallest = COMPACTED_BYTES // MAX_OBJECTS
+    for group in batching.within(list(originals), COMPACTED_BYTES, lambda key: max(originals[key].bytes, smallest)):
         if len(group) < 2:
             continue
-        if chore.dry_run or _join(chore, {row.key: row.rows for row in group}):
+        if chore.dry_run or _join(chore, {key: originals[key].rows for key in group}):
             chore.counts.update(objects_compacted=len(group), objects_written=1)
         else:
             chore.counts["objects_left_beside_a_damaged_one"] += len(group)
@@ -65,11 +62,9 @@ def _join(chore: Chore, rows_by_key: dict[str, int]) -> bool:
     compacted = lake.landing_key(f"{_first_id(keys[0])}{_MARK}{secrets.token_hex(3)}")
     store.put({compacted: data})
     starts = accumulate(rows_by_key.values(), initial=0)
-    places = [{"own": _first_id(key), "first_row": start} for key, start in zip(keys, starts, strict=False)]
-    relocate = update(landing_objects).where(landing_objects.c.id == bindparam("own"))
     with state.transaction():
         chore.lease.check()
-        state.database.execute(relocate.values(key=compacted, size=len(data)), places)
+        state.landing.relocate(dict(zip(map(_first_id, keys), starts, strict=False)), compacted, len(data))
     return True
 
 

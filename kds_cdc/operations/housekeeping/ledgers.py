@@ -2,13 +2,11 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any
 
 import polars as pl
-from sqlalchemy import Row, select
 
 from kds_cdc.backends.objects import parquet
-from kds_cdc.backends.state.tables import ledgers
+from kds_cdc.backends.state.promotion_log import Ledger
 from kds_cdc.model import lake
 from kds_cdc.operations.housekeeping.chore import Chore
 from kds_cdc.stages import batching
@@ -19,8 +17,7 @@ MERGED_BYTES = 4 << 20
 def merge(chore: Chore) -> None:
     backends = chore.backends
     sizes = {found.key: found.size for found in backends.lake.walk([lake.LEDGER_PREFIX]) if chore.is_settled(found)}
-    registered = backends.state.database.rows(select(ledgers).order_by(ledgers.c.batch_id))
-    settled = [row for row in registered if lake.ledger_key(row.batch_id) in sizes]
+    settled = [row for row in backends.state.promotion_log.ledgers() if lake.ledger_key(row.batch_id) in sizes]
     for group in batching.within(settled, MERGED_BYTES, lambda row: sizes[lake.ledger_key(row.batch_id)]):
         if len(group) < 2:
             continue
@@ -32,7 +29,7 @@ def merge(chore: Chore) -> None:
             chore.counts["ledgers_left_beside_a_damaged_one"] += len(group)
 
 
-def _merge(chore: Chore, group: Sequence[Row[Any]]) -> None:
+def _merge(chore: Chore, group: Sequence[Ledger]) -> None:
     state, store = chore.backends.state, chore.backends.lake
     ids = [row.batch_id for row in group]
     keys = [lake.ledger_key(batch_id) for batch_id in ids]

@@ -7,18 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from posixpath import basename, dirname
 
-from sqlalchemy import select, text
-
 from kds_cdc.backends.objects import Listed
-from kds_cdc.backends.state import tables
-from kds_cdc.backends.state.batches import EXPIRED, IS_RUNNING
+from kds_cdc.backends.state.batches import EXPIRED
 from kds_cdc.backends.state.leases import PROMOTION
-from kds_cdc.backends.state.tables import archives, batches, ledgers
 from kds_cdc.model import lake
 from kds_cdc.model.batches import Layer
 from kds_cdc.model.curated_tables import TABLES
 from kds_cdc.model.tenants import Tenant
-from kds_cdc.operations.history import stored
 from kds_cdc.operations.housekeeping.chore import Chore
 from kds_cdc.operations.turns import holding
 from kds_cdc.stages import pointers
@@ -30,7 +25,7 @@ _TENANTS_AT_ONCE = 50
 def delete(chore: Chore) -> None:
     state = chore.backends.state
     # To an empty state store, or the wrong one, every object would look like an orphan.
-    if not state.database.rows(select(ledgers).limit(1)):
+    if not state.promotion_log.ledgers():
         return
     tenants = state.tenants.all()
     for group in within(list(tenants.values()), _TENANTS_AT_ONCE, lambda _: 1):
@@ -89,9 +84,8 @@ def _readers_grace(chore: Chore) -> float:
 
 def _raw(chore: Chore, tenants: dict[str, Tenant]) -> None:
     """RAW is append-only and vast. Only the folders of failed batches are looked at, and each of them once."""
-    state, batch = chore.backends.state, batches.c
-    uncleared = (batch.layer == Layer.TENANT_RAW.value, batch.retired.is_(None), batch.finished_at <= chore.settled_by)
-    failed = stored(state, text(tables.HAS_FAILED), *uncleared)
+    state = chore.backends.state
+    failed = state.history.failed_promotions(chore.settled_by)
     folders = [dirname(dirname(lake.raw_key(tenants[one.link[1]], "", one.id))) + "/" for one in failed]
     _give_up(chore, "raw_files_of_failed_batches", (found.key for found in chore.backends.lake.walk(folders)))
     if not chore.dry_run:
@@ -99,11 +93,11 @@ def _raw(chore: Chore, tenants: dict[str, Tenant]) -> None:
 
 
 def _bookkeeping(chore: Chore) -> None:
-    database = chore.backends.state.database
+    state = chore.backends.state
     listed = _idle(chore, [lake.LEDGER_PREFIX, lake.ARCHIVE_PREFIX, "manifests/"])
     with holding(chore.backends, PROMOTION):  # a pass that promotes nothing writes a ledger, and has no batch
-        known = {lake.ledger_key(batch_id) for batch_id in database.scalars(select(ledgers.c.batch_id))}
-    _give_up(chore, "bookkeeping_files", set(listed).difference(known, database.scalars(select(archives.c.key))))
+        known = {lake.ledger_key(ledger.batch_id) for ledger in state.promotion_log.ledgers()}
+    _give_up(chore, "bookkeeping_files", set(listed).difference(known, state.history.archive_keys()))
 
 
 def _idle(chore: Chore, prefixes: Sequence[str]) -> list[str]:
@@ -112,8 +106,8 @@ def _idle(chore: Chore, prefixes: Sequence[str]) -> list[str]:
 
 def _not_in_flight(chore: Chore, listed: Sequence[Listed]) -> Iterator[str]:
     """A key that names no batch could be any running one's, if it is new enough."""
-    rows = chore.backends.state.database.rows(select(batches.c.id, batches.c.started_at).where(IS_RUNNING))
-    running, since = {row.id for row in rows}, min((row.started_at for row in rows), default=None)
+    running = chore.backends.state.batches.running()
+    since = min(running.values(), default=None)
     for found in filter(chore.is_settled, listed):
         batch_id = lake.partition(found.key, "batch_id")
         if batch_id not in running and (batch_id or not since or found.modified_at < since.replace(microsecond=0)):

@@ -5,12 +5,10 @@ from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import func, select, text, true
-
 from kds_cdc.backends import Backends
 from kds_cdc.backends.queue import QueueFacts
-from kds_cdc.backends.state import State, tables
-from kds_cdc.backends.state.batches import REPLACED, Queued
+from kds_cdc.backends.state import State
+from kds_cdc.backends.state.batches import Queued
 from kds_cdc.backends.state.counters import HEARTBEAT_COUNTER, SOURCE_TIME_COUNTER
 from kds_cdc.errors import KdsError
 from kds_cdc.model.batches import TENANT_LAYERS, Layer, now
@@ -114,7 +112,7 @@ def measure(backends: Backends) -> Figures:
         queue,
         queue_error,
         {kind: changes[-RECENT_CHANGES:] for kind, changes in schema.changes(state).items()},
-        _rows_with_cut_text(state),
+        state.history.rows_with_cut_text(),
     )
 
 
@@ -144,24 +142,17 @@ def _layers(state: State, events: dict[str, int], backlog: list[Queued]) -> dict
 
 
 def _tenants(state: State, backlog: list[Queued]) -> Tenants:
-    move = tables.moves.c
-    moving = state.database.rows(select(move.tenant_id, move.company_id, move.database).where(move.wanted))
     return Tenants(
-        state.database.scalars(select(func.count()).select_from(tables.tenants))[0],
+        len(state.tenants.all()),
         sorted(state.tenants.paused()),
         {tenant_id: failure._asdict() for tenant_id, failure in sorted(state.tenants.failing().items())},
-        [Tenant(**row._asdict()) for row in moving],
+        state.tenants.unfinished_moves(destinations_only=True),
         behind(state, backlog),
     )
 
 
 def _held(state: State) -> list[Held]:
-    held = tables.held.c
-    query = select(held.outcome, held.cause, func.count().label("messages"), func.min(held.held_since).label("since"))
-    query = query.where(held.counted == true(), held.outcome != Outcome.PENDING.value).group_by(
-        held.outcome, held.cause
-    )
-    groups = [Held(row.outcome, row.cause, row.messages, age(row.since)) for row in state.database.rows(query)]
+    groups = [Held(outcome, cause, messages, age(since)) for outcome, cause, messages, since in state.held.totals()]
     return sorted(groups, key=lambda group: (group.outcome, -group.messages))
 
 
@@ -172,13 +163,12 @@ def _source(state: State) -> Source:
 
 
 def _last_landed_age(state: State, *origins: Origin) -> float | None:
-    landed = tables.landing_objects.c
-    query = select(landed.landed_at).where(landed.origin.in_([origin.value for origin in origins]))
-    return next(map(age, state.database.scalars(query.order_by(landed.landed_at.desc()).limit(1))), None)
+    landed_at = state.landing.last_landed_at(origins)
+    return age(landed_at) if landed_at else None
 
 
 def _epochs(state: State) -> Iterator[Epoch]:
-    events = state.database.rows(select(tables.epochs).order_by(tables.epochs.c.id))
+    events = state.promotion_log.epoch_events()
     for number in dict.fromkeys(event.epoch for event in events):
         ends = [event for event in events if event.epoch == number]
         first, last = ends[0], ends[-1]
@@ -201,10 +191,3 @@ def _queue(state: State, facts: QueueFacts, source: Source) -> Queue:
     if facts.retention_seconds and facts.visible and (received := _last_landed_age(state, Origin.QUEUE)) is not None:
         left = round(max(facts.retention_seconds - max(received, source.newest_change_age_seconds or 0), 0), 1)
     return Queue(**asdict(facts), seconds_until_loss=left)
-
-
-def _rows_with_cut_text(state: State) -> int:
-    batch = tables.batches.c
-    loaded = (batch.layer == Layer.NORMALIZED_LOAD.value, batch.retired.is_distinct_from(REPLACED))
-    counts = state.database.scalars(select(batch.counts).where(text(tables.HAS_CUT_TEXT), *loaded))
-    return sum(one.get("rows_with_cut_text", 0) for one in counts)

@@ -7,16 +7,15 @@ from itertools import chain, zip_longest
 from typing import Any
 
 import polars as pl
-from sqlalchemy import select
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import parquet
-from kds_cdc.backends.state.held import MessageId
-from kds_cdc.backends.state.tables import held, ledgers
+from kds_cdc.backends.state.batch_history import Recorded
+from kds_cdc.backends.state.held import HeldMessage, MessageId
 from kds_cdc.errors import MissingObjectError
 from kds_cdc.model import events, lake, order
 from kds_cdc.model.entities import ENTITIES
-from kds_cdc.model.messages import Cause, Outcome
+from kds_cdc.model.messages import Outcome
 from kds_cdc.operations import history
 from kds_cdc.operations.quarantine import message_name
 from kds_cdc.stages import batching, landing
@@ -84,7 +83,7 @@ class Search:
             self.found |= {(name, offset): Sighting(Outcome.PENDING, table) for name, offset, table in rows.rows()}
 
     def _search_ledgers(self, near: str) -> None:
-        ids = sorted(self._backends.state.database.scalars(select(ledgers.c.batch_id)))
+        ids = [ledger.batch_id for ledger in self._backends.state.promotion_log.ledgers()]
         sides = [one for one in ids if one >= near], [one for one in reversed(ids) if one < near]
         nearest = [one for one in chain.from_iterable(zip_longest(*sides)) if one]
         records: list[dict[str, Any]] = []
@@ -118,11 +117,11 @@ class Search:
 
     def _search_held(self) -> None:
         state = self._backends.state
-        rows = list(state.database.rows(select(held).where(held.c.key == self._guid)))
+        rows = state.held.with_key(self._guid)
         if not self.found and not rows:
             rows = self._unreadable_mentions()
         for row in rows:
-            seen = self.found.setdefault(_id(row._mapping), Sighting(Outcome.PROMOTED, row.table))
+            seen = self.found.setdefault(row.id, Sighting(Outcome.PROMOTED, row.table))
             seen.cause = row.cause
             if row.counted:
                 seen.outcome = row.outcome
@@ -130,19 +129,16 @@ class Search:
             if message in self.found:
                 self.found[message].outcome, self.found[message].cause = Outcome.IGNORED, "discarded"
 
-    def _unreadable_mentions(self) -> list[Any]:
+    def _unreadable_mentions(self) -> list[HeldMessage]:
         """A message that could not be read has no key, but its text may hold the guid."""
-        query = select(held).where(held.c.outcome == Outcome.QUARANTINED.value, held.c.key.is_(None))
-        query = query.where(held.c.cause != Cause.UNSUPPORTED_TABLE.value)
-        newest = query.order_by(held.c.landed_at.desc()).limit(None if self._exhaustive else MAX_UNREADABLE)
-        rows = self._backends.state.database.rows(newest)
+        rows = self._backends.state.held.unreadable(None if self._exhaustive else MAX_UNREADABLE)
         self.complete &= self._exhaustive or len(rows) < MAX_UNREADABLE
         mentions = set()
         for group in batching.within(rows, _PENDING_BYTES, lambda row: row.bytes):
-            frame = landing.read_messages(self._backends, [_id(row._mapping) for row in group])
+            frame = landing.read_messages(self._backends, [row.id for row in group])
             tails = zip(frame.select(MESSAGE).rows(), frame["tail"], strict=True)
             mentions |= {message for message, tail in tails if self._guid.encode() in tail.lower()}
-        return [row for row in rows if _id(row._mapping) in mentions]
+        return [row for row in rows if row.id in mentions]
 
 
 def describe(backends: Backends, found: dict[MessageId, Sighting], *, contents: bool) -> list[Message]:
@@ -164,7 +160,7 @@ def describe(backends: Backends, found: dict[MessageId, Sighting], *, contents: 
     return messages
 
 
-def _step(backends: Backends, batch: history.Recorded, table: str) -> Step:
+def _step(backends: Backends, batch: Recorded, table: str) -> Step:
     names = (table, ENTITIES[table].curated_name)
     urls = [backends.lake.url(key) for key in batch.objects if lake.partition(key, "entity") in names]
     return Step(batch.layer.value, batch.id, urls, batch.retired)
