@@ -34,7 +34,8 @@ def import_(file: Path, dry_run: bool, as_json: bool) -> None:
     from kds_cdc.operations.tenant_sheet import read_tenant_sheet
 
     backends = load_backends()
-    _register(backends, read_tenant_sheet(file, backends.settings.database_template), dry_run, as_json)
+    given = read_tenant_sheet(file, backends.settings.database_template, backends.state.tenants.with_destinations())
+    _register(backends, given, dry_run, as_json)
 
 
 @tenants.command()
@@ -45,10 +46,13 @@ def import_(file: Path, dry_run: bool, as_json: bool) -> None:
 @json_option
 def add(store_guid: str, company_id: str, database: str | None, dry_run: bool, as_json: bool) -> None:
     """Register one store."""
-    from kds_cdc.model.tenants import Tenant
+    from kds_cdc.model.tenants import TemplateDatabases, Tenant
 
     backends = load_backends()
-    tenant = Tenant.checked(store_guid, company_id, database, backends.settings.database_template)
+    template = backends.settings.database_template
+    tenant = Tenant.checked(store_guid, company_id, database, template)
+    if not database:
+        TemplateDatabases(template, backends.state.tenants.with_destinations()).claim(tenant)
     _register(backends, [tenant], dry_run, as_json)
 
 

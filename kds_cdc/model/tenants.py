@@ -1,6 +1,8 @@
 """A tenant, and the ids that may become part of an object key or a database name."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kds_cdc.errors import InputError
@@ -26,9 +28,8 @@ class Tenant:
                     " and start with a letter or digit"
                 )
         tenant_id = store_guid.lower()
-        if not database:
-            database = template.replace("{tenant_id}", tenant_id).replace("{company_id}", company_id)
-        name = re.sub(r"[.-]", "_", database.lower())
+        database = database or _filled(template, tenant_id, company_id)
+        name = _database_name(database)
         if not _DATABASE.fullmatch(name):
             raise InputError(
                 f"database {database[:80]!r} must be 1 to 63 letters, digits or underscores, and start with a letter"
@@ -38,3 +39,47 @@ class Tenant:
     @property
     def path(self) -> str:
         return f"company_id={self.company_id}/tenant_id={self.tenant_id}"
+
+    def is_named_by(self, template: str) -> bool:
+        """Whether its database is the one that the template gives it."""
+        return self.database == _database_name(_filled(template, self.tenant_id, self.company_id))
+
+
+class TemplateDatabases:
+    """Keeps a template from putting tenants with different ids in one database.
+
+    A database name ignores letter case, has `_` for each dot and dash, and does not show where one id ends and the next
+    begins. The mapping does not record who named a database, so a registered tenant counts if the template would.
+    """
+
+    def __init__(self, template: str, registered: Iterable[Tenant]) -> None:
+        self._template = template
+        self._occupants: dict[str, list[Tenant]] = defaultdict(list)
+        for tenant in registered:
+            if tenant.is_named_by(template):
+                self._occupants[tenant.database].append(tenant)
+
+    def claim(self, tenant: Tenant) -> None:
+        """For a tenant whose database the template has named. Raises `InputError` if it is other ids' database."""
+        occupants = self._occupants[tenant.database]
+        is_own = any(self._ids(one) == self._ids(tenant) for one in occupants)
+        if not is_own and (others := [one for one in occupants if one.tenant_id != tenant.tenant_id]):
+            raise InputError(
+                f"store {tenant.tenant_id} of company {tenant.company_id} would share the database {tenant.database}"
+                f" with store {others[0].tenant_id} of company {others[0].company_id}, because"
+                " KDS_CDC_DATABASE_TEMPLATE turns their different ids into one name. Name a database for"
+                f" {tenant.tenant_id}, with --database or in the sheet's database column"
+            )
+        occupants.append(tenant)
+
+    def _ids(self, tenant: Tenant) -> list[str]:
+        """Those that the template uses."""
+        return [getattr(tenant, name) for name in ("tenant_id", "company_id") if f"{{{name}}}" in self._template]
+
+
+def _filled(template: str, tenant_id: str, company_id: str) -> str:
+    return template.replace("{tenant_id}", tenant_id).replace("{company_id}", company_id)
+
+
+def _database_name(text: str) -> str:
+    return re.sub(r"[.-]", "_", text.lower())

@@ -18,7 +18,7 @@ from kds_cdc.model.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.model.curated_tables import TABLES
 from kds_cdc.model.decisions import Decision
 from kds_cdc.model.entities import ENTITIES
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.model.tenants import TemplateDatabases, Tenant
 from kds_cdc.operations.quarantine import record
 from kds_cdc.operations.turns import MAINTENANCE, holding
 from kds_cdc.stages import batching, promotion, replay, warehouse_tables
@@ -43,12 +43,12 @@ def target(backends: Backends, tenant_id: str, company_id: str | None, database:
     """A database that the template named follows the company. Any other stays, unless one is given."""
     state, template = backends.state, backends.settings.database_template
     old = state.tenants.all()[state.tenants.known([tenant_id])[0]]
-    if database is None and "{company_id}" in template:
-        is_templated = Tenant.checked(old.tenant_id, old.company_id, None, template) == old
-        database = None if is_templated else old.database
-    elif database is None:
+    if database is None and not ("{company_id}" in template and old.is_named_by(template)):
         database = old.database
-    return Tenant.checked(old.tenant_id, old.company_id if company_id is None else company_id, database, template)
+    new = Tenant.checked(old.tenant_id, old.company_id if company_id is None else company_id, database, template)
+    if not database:
+        TemplateDatabases(template, state.tenants.with_destinations()).claim(new)
+    return new
 
 
 def plan(backends: Backends, new: Tenant) -> Plan:

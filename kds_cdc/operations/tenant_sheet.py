@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kds_cdc.errors import InputError
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.model.tenants import TemplateDatabases, Tenant
 
 MAX_BYTES = 16 << 20
 MAX_TITLE_ROWS = 50
@@ -37,16 +37,19 @@ _TEXT_MARK = "'"
 Rows = Iterator[tuple[int, list[str]]]
 
 
-def read_tenant_sheet(path: Path, database_template: str) -> list[Tenant]:
+def read_tenant_sheet(path: Path, database_template: str, registered: Iterable[Tenant] = ()) -> list[Tenant]:
     """Every tenant, once. Any fault refuses the whole sheet, since a wrong mapping shows rows to the wrong company."""
     columns, rows = _table(path)
     found: dict[str, tuple[int, Tenant]] = {}
-    faults = []
+    faults, databases = [], TemplateDatabases(database_template, registered)
     for line, cells in rows:
         if _columns(cells) == columns:  # sheets that were joined end to end
             continue
         try:
-            tenant = _tenant(columns, cells, database_template)
+            store_guid, company_id, database = _values(columns, cells)
+            tenant = Tenant.checked(store_guid, company_id, database, database_template)
+            if not database:
+                databases.claim(tenant)
         except InputError as error:
             faults.append(f"line {line}: {error}")
             continue
@@ -118,7 +121,7 @@ def _columns(cells: list[str]) -> list[str | None]:
     return [_HEADINGS.get(re.sub(r"[^a-z0-9]", "", cell.lower())) for cell in cells]
 
 
-def _tenant(columns: list[str | None], cells: list[str], database_template: str) -> Tenant:
+def _values(columns: list[str | None], cells: list[str]) -> tuple[str, str, str | None]:
     if any(cells[len(columns) :]):
         raise InputError("there are more cells than headings. Quote any value that holds the delimiter")
     values = dict(zip(columns, cells, strict=False))
@@ -131,4 +134,4 @@ def _tenant(columns: list[str | None], cells: list[str], database_template: str)
                 " Format the column as text, and enter the ids again"
             )
     store_guid, company_id = (values[name].removeprefix(_TEXT_MARK) for name in _REQUIRED)
-    return Tenant.checked(store_guid, company_id, values.get("database"), database_template)
+    return store_guid, company_id, values.get("database")

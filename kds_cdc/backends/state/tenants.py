@@ -92,6 +92,10 @@ class Tenants:
             Tenant(row.tenant_id, row.company_id, row.database) for row in rows if row.wanted or not destinations_only
         ]
 
+    def with_destinations(self) -> list[Tenant]:
+        """Every tenant as it is registered, and again as an unfinished move will leave it."""
+        return [*self.all().values(), *self.unfinished_moves(destinations_only=True)]
+
     def unannounced(self) -> list[str]:
         return self._database.scalars(select(tenants.c.tenant_id).where(~tenants.c.announced))
 
