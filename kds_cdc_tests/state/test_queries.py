@@ -18,7 +18,6 @@ INDEXED = {
     "batches_with_cut_text": lambda state: state.history.rows_with_cut_text(),
     "batches_with_load_files": lambda state: state.history.oldest_due(Due("expire", now()), 10),
     "batches_below_raw": lambda state: state.history.oldest_due(Due("archive", now()), 10),
-    "held_released": lambda state: state.held.released(10),
     "held_by_key": lambda state: state.held.with_key("o1"),
     "held_by_cause": lambda state: state.held.totals(),
     "landing_objects_by_time": lambda state: state.landing.last_landed_at([Origin.QUEUE]),
@@ -51,7 +50,9 @@ def test_releasing_by_cause_takes_only_counted_messages_of_the_given_tables(stat
     texts = {"landing_id": "1", "outcome": "quarantined", "layer": "tenant_raw", "batch_id": "2"}
     rows = pl.DataFrame(messages, ["landing_offset", "cause", "table", "counted"], orient="row")
     same = {name: pl.lit(value) for name, value in (times | texts).items()}
-    state.held.add(rows.with_columns(bytes=1, attempts=1, deduplicated=False, **same))
+    with state.transaction():
+        state.counters.add("landed", rows.height)
+        state.held.add(rows.with_columns(bytes=1, attempts=1, deduplicated=False, **same))
 
     assert state.held.release_causes([Cause.UNSUPPORTED_TABLE], []) == 0
     assert state.held.release_causes([Cause.UNSUPPORTED_TABLE], {"payments"}) == 1
