@@ -44,7 +44,12 @@ class Settings(BaseSettings):
     batch_history_days: float = Field(30, ge=0, le=36_500, description="Older batches move from the state to files.")
     dagster_history_days: float = Field(14, ge=0, le=36_500, description="Dagster's runs and events stay this long.")
 
-    ignored_tables: frozenset[str] = Field(frozenset(), description="Source tables to ignore and not quarantine.")
+    source_databases: frozenset[str] = Field(
+        frozenset(), description="The MySQL databases to load. Default: the first that sends a row."
+    )
+    ignored_tables: frozenset[str] = Field(
+        frozenset(), description="Tables to ignore and not quarantine. `name.*` is all of another database."
+    )
     column_types: dict[str, str] = Field({}, description="Declared types, by `table.column`.")
     dropped_columns: frozenset[str] = Field(frozenset(), description="`table.column`s kept out of load files.")
     hashed_columns: frozenset[str] = Field(frozenset(), description="`table.column`s replaced by a keyed hash.")
@@ -55,6 +60,11 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().resolve()
+
+    @field_validator("source_databases", "ignored_tables")
+    @classmethod
+    def _in_lower_case(cls, names: frozenset[str]) -> frozenset[str]:
+        return frozenset(name.strip().lower() for name in names)
 
     @model_validator(mode="after")
     def _rules_are_valid(self) -> Self:

@@ -9,7 +9,6 @@ import psutil
 import pytest
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.objects import arrow
 from kds_cdc.backends.state.batches import REPLACED
 from kds_cdc.errors import InputError, UnavailableError
 from kds_cdc.model import events
@@ -18,6 +17,7 @@ from kds_cdc.model.messages import Messages, Origin
 from kds_cdc.settings import Settings
 from kds_cdc.stages import ingest, promotion, second_process
 from kds_cdc.stages.landing import land
+from kds_cdc.stages.promotion.raw import decode
 from kds_cdc.stages.replay import replay
 from kds_cdc.stages.runner import STAGES
 from kds_cdc.stages.staging import stage
@@ -94,7 +94,7 @@ def test_a_scrambled_backlog_and_its_replay_converge_on_the_source(name, templat
 def test_bodies_read_in_shares_reach_the_right_records_unchanged():
     backends = landed(SERVICE)
     promotion.promote(backends, unobserved)
-    records = arrow.decode(backends.lake.get(raw_keys(backends)))
+    records = decode(backends.lake.get(raw_keys(backends)))
     assert records["size"].sum() > 4 * backends.settings.batch_bytes
     assert events.bodies(records) == [SERVICE.bodies[offset] for offset in records["landing_offset"]]
 

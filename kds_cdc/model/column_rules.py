@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from kds_cdc.model.entities import ENTITIES
-from kds_cdc.model.wire_types import TEXT, WireType, declared_type
+from kds_cdc.model.wire_types import BINARY, TEXT, WireType, declared_type
 
 Column = tuple[str, str]
 """Table and column, in lower case."""
@@ -42,8 +42,8 @@ def _declared(name: str, text: str) -> WireType:
         wire = declared_type(text)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    if column in ENTITIES[table].references and wire != TEXT:
-        raise ValueError(f"{name} holds a guid, so it can only be text")
+    if column in ENTITIES[table].references and wire not in (TEXT, BINARY):
+        raise ValueError(f"{name} holds a guid, so it can only be text or binary")
     if column in ENTITIES[table].numbers and not (wire.column and wire.column.is_number):
         raise ValueError(f"{name} must be a number, such as bigint: the curated tables compute with it")
     return wire

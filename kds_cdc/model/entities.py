@@ -46,6 +46,10 @@ class Entity(BaseModel):
         """Columns that hold the guids by which rows are identified and routed."""
         return frozenset(filter(None, (KEY_COLUMN, STORE_COLUMN, self.parent_column, self.bump_column)))
 
+    @property
+    def guid_columns(self) -> frozenset[str]:
+        return self.references | {self.customer_column or KEY_COLUMN}
+
     def is_personal(self, column: str) -> bool:
         return column.lower() in self.personal if self.impersonal is None else column.lower() not in self.impersonal
 

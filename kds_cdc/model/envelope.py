@@ -8,6 +8,7 @@ form has an empty head, and takes the same path from there.
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
@@ -26,6 +27,11 @@ _SHAPES_KEPT = 256
 
 _HEAD = re.compile(rb'\{\s*"schema"\s*:.*?\}\s*,\s*"payload"\s*:', re.DOTALL)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
+_SQL_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|(?:--\s|#)[^\n]*", re.DOTALL)
+_SQL_NAME = r"""(`[^`]+`|"[^"]+"|[\w$]+)"""
+_TRUNCATE = re.compile(rf"truncate\b\s*(?:table\b\s*)?(?:{_SQL_NAME}\s*\.\s*)?{_SQL_NAME}[\s;]*", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r"[A-Za-z_$][\w$-]{0,39}")
+_NAMES_SHOWN = 12
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
@@ -42,6 +48,7 @@ class Source(msgspec.Struct, gc=False, frozen=True):
     pos: _Natural | None = None
     row: _Natural | None = None
     ts_ms: _Milliseconds | None = None
+    gtid: str | None = None
 
 
 _NO_SOURCE = Source()
@@ -57,6 +64,7 @@ class Envelope(msgspec.Struct, gc=False):
     ts_ns: _Natural | None = None
     schema: Raw = _ABSENT
     payload: Raw = _ABSENT
+    ddl: str | None = None
 
     @property
     def image(self) -> Raw:
@@ -122,7 +130,7 @@ class Reader:
         self._shapes: dict[tuple[bytes, str], Shape] = {}
 
     def row(self, head: bytes, envelope: Envelope, table: str) -> Any:
-        """The event's row image as a `Row`, with every value checked and decoded."""
+        """The event's row image as a `Row`, with every value checked and decoded. `table` is in lower case."""
         schema = (bytes(envelope.schema) if envelope.schema else head, table)
         if (shape := self._shapes.get(schema)) is None:
             if len(self._shapes) > _SHAPES_KEPT:
@@ -135,7 +143,8 @@ class Reader:
                 try:
                     return shape.decode(image)
                 except msgspec.ValidationError as error:
-                    shape = self._shapes[schema] = shape.fitted(image, error)
+                    shape, image = shape.fitted(image, error)
+                    self._shapes[schema] = shape
         except msgspec.DecodeError as error:
             raise RejectedError(Cause.INVALID_JSON, f"{error}.") from None
 
@@ -185,14 +194,25 @@ def _read_plainly(body: bytes) -> Envelope:
         members = _members(members["payload"])
     else:
         schema = _ABSENT
-    if "op" not in members or "source" not in members:
+    if "source" not in members or not members.keys() & {"op", "ddl"}:
         raise _identify(members)
     try:
         source = _decode_members(members["source"])
     except msgspec.DecodeError:
         raise RejectedError(Cause.NOT_DEBEZIUM, "The envelope's source is not an object.") from None
     usable: dict[str, Any] = {"source": Source(**_usable(source, Source)), "schema": schema, "payload": _ABSENT}
-    return Envelope(**_usable(members, Envelope) | usable)
+    envelope = Envelope(**_usable(members, Envelope) | usable)
+    return envelope if "op" in members else _as_truncation(envelope, members.get("databaseName", _NULL))
+
+
+def _as_truncation(envelope: Envelope, current_database: Raw) -> Envelope:
+    """With the connector's defaults, a TRUNCATE arrives only as a DDL message. No other DDL changes a row."""
+    if not (match := _TRUNCATE.fullmatch(_SQL_COMMENT.sub(" ", envelope.ddl or "").strip())):
+        raise RejectedError(Cause.DDL)
+    named = _usable({"db": current_database}, Source).get("db")
+    database, table = (name and name.strip('`"') for name in match.groups())
+    source = msgspec.structs.replace(envelope.source, db=database or envelope.source.db or named, table=table)
+    return msgspec.structs.replace(envelope, op="t", source=source)
 
 
 def _members(text: bytes | Raw) -> dict[str, Raw]:
@@ -201,9 +221,8 @@ def _members(text: bytes | Raw) -> dict[str, Raw]:
             raise RejectedError(Cause.TOMBSTONE)
         return _decode_members(text)
     except msgspec.ValidationError:
-        pointer = b"PayloadS3Pointer" in bytes(text)[:100]
-        detail = "The body points to S3, as the extended SQS client sends it." if pointer else "It is no JSON object."
-        raise RejectedError(Cause.NOT_DEBEZIUM, detail) from None
+        kind = {b"[": "an array", b'"': "a string"}.get(bytes(text).lstrip()[:1], "a single value")
+        raise RejectedError(Cause.NOT_DEBEZIUM, f"The JSON is {kind}, not an object.") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise RejectedError(Cause.INVALID_JSON, f"{error}.") from None
 
@@ -225,14 +244,7 @@ def _identify(members: dict[str, Raw]) -> RejectedError:
         return RejectedError(Cause.HEARTBEAT)
     if {"status", "id", "event_count"} <= names:
         return RejectedError(Cause.TRANSACTION_MARKER)
-    if {"source", "ddl"} <= names:
-        return RejectedError(Cause.DDL)
-    if {"Type", "TopicArn", "Message"} <= names:
-        detail = "The body is wrapped by SNS. Turn on raw message delivery for the subscription."
-    elif {"entity", "operation"} <= names:
-        detail = "The body has the retired simulator's format."
-    elif "guid" in names:
-        detail = "The body is a bare row. Remove the connector's ExtractNewRecordState transform."
-    else:
-        detail = "The body has no op and source."
-    return RejectedError(Cause.NOT_DEBEZIUM, detail)
+    # A key that is no plain name could be a row's value.
+    shown = [name if _PLAIN_NAME.fullmatch(name) else "?" for name in islice(names, _NAMES_SHOWN)]
+    found = ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
+    return RejectedError(Cause.NOT_DEBEZIUM, f"It has no op and source. Its top-level keys are: {found or 'none'}.")

@@ -23,6 +23,7 @@ _DTYPES: dict[Kind, pl.DataType] = {
     Kind.TEXT: pl.String(),
 }
 _BY_PYTHON_TYPE: dict[type, ColumnType] = {bool: types.BOOLEAN, float: types.DOUBLE}
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def dtype(type_: ColumnType) -> pl.DataType:
@@ -48,9 +49,18 @@ def widen(values: pl.Series, new: ColumnType) -> pl.Series:
 
 def to_columns(shape: Shape, rows: Sequence[Any]) -> list[pl.Series]:
     by_column = zip(*map(msgspec.structs.astuple, rows), strict=True)
-    return [
+    columns = [
         _series(wire, values).alias(name) for (name, wire), values in zip(shape.columns.items(), by_column, strict=True)
     ]
+    return [hexed(one) if one.name.lower() in shape.entity.guid_columns else one for one in columns]
+
+
+def hexed(guids: pl.Series) -> pl.Series:
+    """BINARY(16) guids in hexadecimal. Without a schema block, only their base64 shows that they are binary."""
+    if guids.dtype != pl.String or not guids.str.ends_with("==").any():
+        return guids
+    is_binary = guids.str.contains(r"^[A-Za-z0-9+/]{21}[AQgw]==$").fill_null(False)
+    return guids.str.decode("base64", strict=False).bin.encode("hex").zip_with(is_binary, guids)
 
 
 def _series(wire: WireType, values: Sequence[Any]) -> pl.Series:
@@ -74,7 +84,10 @@ def _inferred(values: Sequence[Any]) -> pl.Series:
     """Without a schema block, the narrowest type that holds these values."""
     kinds = set(map(type, values)) - {type(None)}
     type_ = types.UNKNOWN
-    for kind in kinds:
+    if Decimal in kinds and kinds <= {Decimal, float, int}:
+        values = [value if value is None else Decimal(str(value)) for value in values]
+        kinds, type_ = {Decimal}, _fractional([value for value in values if value is not None])
+    for kind in kinds - {Decimal} if type_.is_number else kinds:
         type_ = type_.widen(_whole(values) if kind is int else _BY_PYTHON_TYPE.get(kind, types.TEXT))
     if type_.kind is Kind.TEXT and kinds != {str}:
         values = [_text(value) for value in values]
@@ -90,7 +103,12 @@ def _whole(values: Sequence[Any]) -> ColumnType:
     return types.decimal(len(str(largest)), 0)
 
 
+def _fractional(numbers: Sequence[Decimal]) -> ColumnType:
+    scale = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
+    return types.decimal(max(1, *(number.adjusted() + 1 for number in numbers)) + scale, scale)
+
+
 def _text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    return msgspec.json.encode(int(value) if isinstance(value, bool) else value).decode()
+    return _encode(int(value) if isinstance(value, bool) else value).decode()

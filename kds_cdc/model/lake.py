@@ -6,9 +6,12 @@ from kds_cdc.model.tenants import Tenant
 
 SOURCE_TYPE = "kds_cdc"
 FORMAT = "v1"
-"""The version of every file that we write, as part of its name."""
+"""The version of the lake's files, as part of their names."""
 
-LANDING_SUFFIX = f".{FORMAT}.parquet"
+RAW_FORMAT = "v2"
+"""Version 1 lacks the column `sequence`."""
+LANDING_SUFFIXES = (".v1.parquet", ".v2.parquet")
+"""Version 1 lacks the columns `gtid`, `partial` and `parser`."""
 EXPORT_PREFIX = "curated/"
 EXPORT_PARTITIONS = ("company_id", "tenant_id", "entity", "dt", "batch_id")
 POINTER_PREFIX = "current/"
@@ -22,7 +25,7 @@ def _day(batch_id: str) -> str:
 
 
 def landing_key(batch_id: str) -> str:
-    return f"{_day(batch_id)}/{batch_id[9:11]}/{batch_id}{LANDING_SUFFIX}"
+    return f"{_day(batch_id)}/{batch_id[9:11]}/{batch_id}{LANDING_SUFFIXES[-1]}"
 
 
 def ledger_key(batch_id: str) -> str:
@@ -44,7 +47,7 @@ def raw_prefix(tenant: Tenant) -> str:
 
 def raw_key(tenant: Tenant, entity: str, batch_id: str) -> str:
     folder = f"{raw_prefix(tenant)}source_type={SOURCE_TYPE}/{_day(batch_id)}/batch_id={batch_id}"
-    return f"{folder}/entity={entity}/events.{FORMAT}.arrows.zst"
+    return f"{folder}/entity={entity}/events.{RAW_FORMAT}.arrows.zst"
 
 
 def load_prefix(tenant: Tenant) -> str:

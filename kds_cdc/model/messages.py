@@ -69,9 +69,11 @@ class Cause(StrEnum):
     INVALID_JSON = "invalid_json"
     NOT_DEBEZIUM = "not_debezium"
     UNSUPPORTED_TABLE = "unsupported_table"
+    OTHER_DATABASE = "other_database"
     UNKNOWN_OPERATION = "unknown_operation"
     MISSING_KEY = "missing_key"
     INVALID_KEY = "invalid_key"
+    PARTIAL_IMAGE = "partial_image"
     UNDECODABLE_VALUE = "undecodable_value"
     UNSAFE_SCHEMA = "unsafe_schema"
 

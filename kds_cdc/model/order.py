@@ -1,26 +1,31 @@
-"""The order of source events. It is defined here and nowhere else.
+"""The order of a row's versions, where all the evidence agrees. `conflicts` decides the rest.
 
-Coordinates compare only within an epoch: a run of source time in which they rise. Epochs are found among the
-versions being compared, by walking them in source time. No epoch number is stored, so none can be outdated by an
-event that arrives late.
+A message carries four signs of its place in time: binlog coordinates, a GTID, the source's timestamp, and the time at
+which the connector sent it. A version that is later by all of them is *plainly* later. That relation is transitive, so
+an ordinary row needs to keep only its latest version.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import polars as pl
 
-from kds_cdc.model.events import DELETE, SNAPSHOT
+from kds_cdc.model.events import SNAPSHOT
 
 ORDER_COLUMNS = ("op", "server_id", "file", "pos", "row", "source_ms", "emitted_ns", "images")
+"""What tenant RAW keeps of a message's place."""
+EVIDENCE = (*ORDER_COLUMNS, "gtid", "baseline")
+"""All that orders versions, but for their row images. `baseline` marks a row from an extract."""
 
 JITTER_MS = 60_000
 """A statement is stamped when it starts, and can wait 50 s for a row lock by default."""
-FAR_BACK_FILES = 100
-"""No statement or snapshot outlasts this many binlog rotations."""
 _POSITION_BITS = 32
-_FILES_BACK = -pl.col("number").diff()
 _BINLOG = re.compile(r"(.*)\.([0-9]{1,9})")
+_GTID = r"^(?:(?<source>.+):|(?<domain>\d+)-\d+-)(?<number>\d{1,18})$"
+"""MySQL's `uuid:number`, or MariaDB's `domain-server-number`."""
+
+Side = Callable[[str], pl.Expr]
+"""Gives a column of one of the two versions that are being compared."""
 
 
 def with_place(events: pl.DataFrame) -> pl.DataFrame:
@@ -48,58 +53,51 @@ def position(at: pl.Expr | None = None) -> pl.Expr:
     return pl.format("{}:{}:{}", *(part if at is None else part.get(at) for part in parts))
 
 
-def seen_ns() -> pl.Expr:
-    """When the connector read the event. A change is not read before it is made, whatever the two clocks say."""
-    emitted = pl.when(pl.col("emitted_ns") > 0).then("emitted_ns")
-    made = pl.when((pl.col("op") != SNAPSHOT) | emitted.is_null()).then(pl.col("source_ms") * 10**6)
-    return pl.max_horizontal(emitted, made)
+def made_ms() -> pl.Expr:
+    """When the row had these values. A snapshot's source time can be in the server's zone, so its sending counts."""
+    sent_ms = pl.when(pl.col("emitted_ns") > 0).then(pl.col("emitted_ns") // 10**6)
+    source_ms = pl.when(pl.col("source_ms") > 0).then("source_ms")
+    return pl.coalesce(pl.when(pl.col("op") == SNAPSHOT).then(sent_ms), source_ms, sent_ms, 0)
 
 
-def with_epoch(events: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Add `group`, and `epoch`, which rises with source time within it. Events with no coordinates get -1."""
-    has_place = pl.col("place") >= 0
-    source_ms = pl.when(pl.col("source_ms") > 0).then("source_ms").otherwise(pl.col("emitted_ns") // 10**6)
-    # Sorting by a number for each group takes half as long as sorting by its guid.
-    events = with_place(events).with_row_index("group")
-    events = events.with_columns(pl.col("group").first().over(by) if by else pl.col("group").first())
-    events = events.sort("group", has_place, source_ms, "emitted_ns", "place", maintain_order=True)
-    starts_group = pl.any_horizontal(value.ne_missing(value.shift()) for value in (pl.col("group"), has_place))
-
-    # A snapshot row has server id 0. It belongs to the server of the event before it, if there is one.
-    named = pl.when(pl.col("server_id") > 0).then("server_id").when(starts_group).then(0)
-    server = named.forward_fill()
-    other_series = (pl.col("base") != pl.col("base").shift()) | ((server != server.shift()) & (server.shift() > 0))
-
-    events = events.with_columns(starts=(starts_group | other_series | (_FILES_BACK > FAR_BACK_FILES)).fill_null(False))
-    if events.select((pl.col("place").diff() < 0) & ~pl.col("starts")).to_series().any():
-        events = _with_rewinds(events, source_ms.diff())
-    epoch = pl.when(has_place).then(pl.col("starts").cum_sum().cast(pl.Int64)).otherwise(-1)
-    return events.with_columns(epoch=epoch).drop("starts")
+def with_evidence(events: pl.DataFrame) -> pl.DataFrame:
+    """Add the columns of `with_place`, the GTID's two parts, and `made_ms`."""
+    gtid = events["gtid"].str.extract_groups(_GTID).struct.unnest()
+    return with_place(events).with_columns(
+        pl.col("emitted_ns").fill_null(0),
+        made_ms=made_ms(),
+        gtid_source=gtid["source"].fill_null(gtid["domain"]),
+        gtid_number=gtid["number"].cast(pl.Int64),
+    )
 
 
-def _with_rewinds(events: pl.DataFrame, later_ms: pl.Expr) -> pl.DataFrame:
-    """Also mark as `starts` an event that surely follows those before it, and yet lies below one of them."""
-    starts, place = pl.col("starts"), pl.col("place")
-    is_halved = (pl.col("number").clip(2) <= _FILES_BACK) & (later_ms > 0) & (pl.col("emitted_ns").diff() >= 0)
-    # A long statement also has an early time at a late position, but it is read after all that it outlasted.
-    is_read_last = seen_ns() >= seen_ns().cum_max().over(starts.cum_sum())
-    follows = starts | (is_read_last & (is_halved | (later_ms > JITTER_MS))).fill_null(False)
-    highest = place.cum_max().over(pl.col("follows").cum_sum()).shift()
-    rewound = pl.col("follows") & (place < highest)
-    return events.with_columns(follows=follows).with_columns(starts=starts | rewound).drop("follows")
+def in_raw() -> list[pl.Expr]:
+    """Sorts a row's records of tenant RAW, which have a `place`, oldest first. Those of a baseline come first."""
+    after_baselines = pl.when(pl.col("place") >= 0).then(made_ms()).otherwise(0)
+    return [
+        pl.col("sequence").fill_null(0),
+        after_baselines,
+        pl.col("place"),
+        made_ms(),
+        pl.col("emitted_ns"),
+        pl.col("row"),
+    ]
 
 
-def oldest_first(events: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Sort the events within each group. The result does not depend on the order of the input."""
-    return with_epoch(events, by).sort(
-        "group",
-        "epoch",
-        "place",
-        pl.when(pl.col("place") >= 0).then("pos").otherwise("source_ms"),
-        pl.col("op") != SNAPSHOT,
-        "emitted_ns",  # a compressed transaction has one position, and `row` restarts within it
-        "row",
-        pl.col("op") != DELETE,  # a key update is a delete and a create at one place
-        "images",
-        maintain_order=True,
+def is_plainly_later(one: Side, other: Side) -> pl.Expr:
+    """Over the columns of `with_evidence`. It is `Version.is_plainly_after` for whole frames."""
+    in_one_file = (one("file") == other("file")) & one("server_id").eq_missing(other("server_id"))
+    by_gtid = other("gtid_source").is_null() | (
+        (one("gtid_source") == other("gtid_source"))
+        & (one("gtid_number") + in_one_file.cast(pl.Int64) > other("gtid_number"))
+    )
+    by_clocks = (one("made_ms") >= other("made_ms")) & (one("emitted_ns") >= other("emitted_ns"))
+    by_position = (one("base") == other("base")) & (one("place") > other("place")) & (other("place") >= 0)
+    is_history = other("baseline") & (other("place") < 0)
+    is_newer_history = one("baseline") & (one("made_ms") > other("made_ms")) & by_clocks
+    return (
+        pl.when(is_history)
+        .then((one("place") >= 0) | is_newer_history)
+        .otherwise(by_position & by_clocks & by_gtid)
+        .fill_null(False)
     )

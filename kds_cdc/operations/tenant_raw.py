@@ -6,11 +6,11 @@ from datetime import datetime
 import polars as pl
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.objects import arrow
 from kds_cdc.model import lake
 from kds_cdc.model.batches import Batch, Layer
 from kds_cdc.model.entities import Entity
 from kds_cdc.stages.batching import within
+from kds_cdc.stages.promotion import raw
 
 _PIECE_BYTES = 24 << 20
 _FILE_OVERHEAD = 20_000
@@ -29,7 +29,7 @@ def records(
 ) -> Iterator[pl.DataFrame]:
     for some in kept(backends, since, after):
         for piece in within(_files(some, entity), _PIECE_BYTES, lambda file: file[1]):
-            yield arrow.decode(backends.lake.get([key for key, _ in piece]))
+            yield raw.decode(backends.lake.get([key for key, _ in piece]))
 
 
 def _files(some: Sequence[Batch], entity: Entity) -> list[tuple[str, int]]:

@@ -11,6 +11,7 @@ import polars as pl
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import parquet
 from kds_cdc.backends.state.held import MessageId
+from kds_cdc.errors import MissingObjectError
 from kds_cdc.model import events, lake, order
 from kds_cdc.model.batches import Batch, Layer, Status, new_batch_id, now
 from kds_cdc.model.decisions import Decision
@@ -79,7 +80,7 @@ def unregistered(backends: Backends) -> list[str]:
     """The keys of objects that the state store has lost, or whose writer stopped before it registered them."""
     known = backends.state.landing.keys()
     listed = (found.key for found in backends.landing.walk([""]))
-    return [key for key in listed if key.endswith(lake.LANDING_SUFFIX) and key not in known]
+    return [key for key in listed if key.endswith(lake.LANDING_SUFFIXES) and key not in known]
 
 
 def adopt(backends: Backends) -> None:
@@ -87,7 +88,7 @@ def adopt(backends: Backends) -> None:
     found = []
     for key in unregistered(backends):
         (data,) = backends.landing.get([key])
-        for batch in parquet.scan([data]).collect().with_row_index("n").partition_by("landing_id"):
+        for batch in decode([data]).collect().with_row_index("n").partition_by("landing_id"):
             found.append((describe(batch, key, len(data)), Origin(batch["origin"][0]), batch["n"][0]))
     # A sweep can start on them at any moment, and must already know what was erased or discarded.
     for described, origin, first_row in sorted(found, key=lambda one: one[1] is not Origin.CONTROL):
@@ -102,26 +103,44 @@ def reader(backends: Backends) -> Reader:
     return kept
 
 
+def decode(objects: Sequence[bytes]) -> pl.LazyFrame:
+    """Landing objects of any version. A column that one of them lacks is NULL."""
+    return pl.scan_parquet(list(objects), schema=SCHEMA, missing_columns="insert")
+
+
 def scan(backends: Backends, landing_ids: Collection[str]) -> pl.LazyFrame:
     """Whole landing batches, fetched and held compressed."""
-    return pl.concat([SCHEMA.to_frame().lazy(), *_scans(backends, landing_ids, math.inf)])
+    return pl.concat([SCHEMA.to_frame().lazy(), *scans(backends, landing_ids, math.inf)])
 
 
-def read_messages(backends: Backends, messages: Sequence[MessageId]) -> pl.DataFrame:
-    """Single messages, which can be spread over all of landing."""
-    wanted = ids(messages)
-    scans = _scans(backends, wanted["landing_id"].unique().to_list(), _READ_BYTES)
-    is_wanted = is_among(wanted)
-    return pl.concat([SCHEMA.to_frame(), *(one.filter(is_wanted).collect() for one in scans)])
-
-
-def _scans(backends: Backends, landing_ids: Collection[str], cap: float) -> Iterator[pl.LazyFrame]:
+def scans(
+    backends: Backends, landing_ids: Collection[str], cap: float = _READ_BYTES, *, skip_missing: bool = False
+) -> Iterator[pl.LazyFrame]:
     """The batches' messages, a few objects at a time. A compacted object also holds other batches."""
     batches = backends.state.landing.get(landing_ids)
     sizes = {key: size for batch in batches for key, size in batch.objects.items()}
     wanted = pl.col("landing_id").is_in([batch.id for batch in batches])
     for keys in within(list(sizes), cap, sizes.__getitem__):
-        yield parquet.scan(backends.landing.get(keys)).filter(wanted)
+        if objects := _existing(backends, keys) if skip_missing else backends.landing.get(keys):
+            yield decode(objects).filter(wanted)
+
+
+def _existing(backends: Backends, keys: Sequence[str]) -> list[bytes]:
+    try:
+        return backends.landing.get(keys)
+    except MissingObjectError:
+        return [data for key in keys for data in _existing(backends, [key])] if len(keys) > 1 else []
+
+
+def read_messages(backends: Backends, messages: Sequence[MessageId]) -> pl.DataFrame:
+    """Single messages, which can be spread over all of landing."""
+    return pl.concat([SCHEMA.to_frame(), *pieces(backends, ids(messages))])
+
+
+def pieces(backends: Backends, messages: pl.DataFrame, *, skip_missing: bool = False) -> Iterator[pl.DataFrame]:
+    """The same, from a few objects at a time."""
+    landing_ids, is_wanted = messages["landing_id"].unique().to_list(), is_among(messages)
+    return (one.filter(is_wanted).collect() for one in scans(backends, landing_ids, skip_missing=skip_missing))
 
 
 def is_among(messages: pl.DataFrame) -> pl.Expr:

@@ -1,4 +1,4 @@
-"""The only two reasons for which a load file's value differs from the source's: privacy, and Redshift's limits."""
+"""The only two reasons for which a load file's value differs from the source's: privacy, and the warehouse's limits."""
 
 import hmac
 from collections.abc import Sequence
@@ -27,17 +27,29 @@ def protect(entity: Entity, columns: Sequence[pl.Series], rules: ColumnRules, er
 
 
 def fit(columns: Sequence[pl.Series], max_bytes: int | None, height: int) -> tuple[list[pl.Series], pl.Series]:
-    """Cut long text at a character boundary, and replace NUL. Also gives each row's changed columns, or NULL."""
+    """Make each value one that the warehouse holds. Also gives each row's changed columns, or NULL.
+
+    Long text is cut at a character boundary, NUL is replaced, and a date before the year 1 becomes NULL.
+    """
     fitted, changed = list(columns), pl.Series(dtype=pl.String).clear(height)
     for index, one in enumerate(columns):
-        if max_bytes is None or one.dtype != pl.String:
+        if (places := _unfit(one, max_bytes)).is_empty():
             continue
-        places = ((one.str.len_bytes() > max_bytes) | one.str.contains("\0", literal=True)).arg_true()
-        if not places.is_empty():
+        if one.dtype == pl.String:
             texts = [text.replace("\0", "\ufffd").encode()[:max_bytes].decode(errors="ignore") for text in one[places]]
             fitted[index] = one.clone().scatter(places, texts)
-            changed.scatter(places, [f"{names},{one.name}" if names else one.name for names in changed[places]])
+        else:
+            fitted[index] = _emptied(one, places)
+        changed.scatter(places, [f"{names},{one.name}" if names else one.name for names in changed[places]])
     return fitted, changed
+
+
+def _unfit(values: pl.Series, max_bytes: int | None) -> pl.Series:
+    if values.dtype.is_temporal():
+        return (values.dt.year() < 1).arg_true()
+    if values.dtype == pl.String and max_bytes is not None:
+        return ((values.str.len_bytes() > max_bytes) | values.str.contains("\0", literal=True)).arg_true()
+    return pl.Series(dtype=pl.UInt32)
 
 
 def _emptied(values: pl.Series, places: pl.Series) -> pl.Series:

@@ -1,13 +1,14 @@
 """Tenant RAW to load files: each row's current version, typed, in a Parquet file for each tenant and entity."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.objects import arrow, parquet
+from kds_cdc.backends.objects import parquet
 from kds_cdc.model import events, frames, lake, order
 from kds_cdc.model.batches import Layer
 from kds_cdc.model.column_types import Columns, Kind
@@ -17,8 +18,9 @@ from kds_cdc.model.messages import Cause, RejectedError
 from kds_cdc.model.shapes import Shape
 from kds_cdc.model.staging_columns import LOAD_METADATA, staging_name
 from kds_cdc.model.tenants import Tenant
-from kds_cdc.stages import landing, load_values
+from kds_cdc.stages import landing, load_values, source_schemas
 from kds_cdc.stages.batching import Job
+from kds_cdc.stages.promotion import raw
 from kds_cdc.stages.promotion.outcomes import quarantine_promoted
 from kds_cdc.stages.promotion.raw import RETRACTION
 from kds_cdc.stages.second_process import SecondProcess
@@ -27,6 +29,7 @@ MAX_STAGING_COLUMNS = 1_200
 """Redshift allows 1,600, and workers that widen a table at the same moment can each pass this a little."""
 BYTES_PER_VALUE = 24
 """Roughly what a value takes once it is loaded, beside any long text."""
+_IS_RETRACTION = pl.col("kind") == RETRACTION
 
 Part = tuple[pl.DataFrame, list[pl.Series]]
 """RAW records of one shape, and their decoded columns."""
@@ -66,9 +69,14 @@ def _load_files(backends: Backends, job: _Work) -> Iterator[_File]:
         keys = [key for key in job.raw_keys if lake.partition(key, "entity") == entity.name]
         if not keys:
             continue
-        records = arrow.decode(backends.lake.get(keys)).filter("current")
-        newest = records.sort("revision").unique(("tenant_id", "key"), keep="last", maintain_order=True)
-        rows = _rows(backends, job, entity, newest, erased)
+        records = raw.decode(backends.lake.get(keys))
+        newest = (
+            records.filter("current").sort("revision").unique(("tenant_id", "key"), keep="last", maintain_order=True)
+        )
+        decoded = _decode(backends, job, entity, newest.filter(~_IS_RETRACTION))
+        rows = _rows(backends, job, entity, decoded.values(), newest.filter(_IS_RETRACTION), erased)
+        shapes = [(shape, of_shape) for shape, (of_shape, _) in decoded.items()]
+        source_schemas.note(backends, entity, [*shapes, *_superseded_schemas(backends, entity, records)])
         size = rows.width * BYTES_PER_VALUE + int(newest["size"].sum()) // max(4 * rows.height, 1)
         cut = dict(rows.drop_nulls("_cut_columns")["tenant_id"].value_counts().iter_rows())
         for (tenant_id,), count, data in parquet.encode_groups(rows.rechunk().to_arrow(), ["tenant_id"]):
@@ -77,14 +85,17 @@ def _load_files(backends: Backends, job: _Work) -> Iterator[_File]:
             yield _File(tenant_id, key, data, counts, count, count * size)
 
 
-def _rows(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame, erased: list[str]) -> pl.DataFrame:
+def _rows(
+    backends: Backends,
+    job: _Work,
+    entity: Entity,
+    decoded: Iterable[Part],
+    retractions: pl.DataFrame,
+    erased: list[str],
+) -> pl.DataFrame:
     """One entity's load rows, sorted by tenant."""
     rules = backends.settings.column_rules
-    is_retraction = pl.col("kind") == RETRACTION
-    parts = [
-        (of_shape, load_values.protect(entity, values, rules, erased))
-        for of_shape, values in _decode(backends, job, entity, records.filter(~is_retraction))
-    ]
+    parts = [(of_shape, load_values.protect(entity, values, rules, erased)) for of_shape, values in decoded]
     parts = _within_column_limit(backends, job, entity, parts)
     seen: Columns = {}
     for _, values in parts:
@@ -95,14 +106,14 @@ def _rows(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame,
         for name, type_ in backends.state.columns.widen(entity, seen).items()
         if name.lower() in wanted and type_.kind is not Kind.UNKNOWN
     }
-    if not (retractions := records.filter(is_retraction)).is_empty() or not parts:
+    if not retractions.is_empty() or not parts:
         parts.append((retractions, []))
     limit = backends.warehouse.max_text_bytes
     rows = pl.concat(_assembled(job, entity, of_shape, values, columns, limit) for of_shape, values in parts)
     return rows.sort("tenant_id")
 
 
-def _decode(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame) -> list[Part]:
+def _decode(backends: Backends, job: _Work, entity: Entity, records: pl.DataFrame) -> dict[Shape, Part]:
     reader, table = landing.reader(backends), entity.name
     decoded: dict[Shape, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     rejected = []
@@ -119,10 +130,7 @@ def _decode(backends: Backends, job: _Work, entity: Entity, records: pl.DataFram
         places, causes, details = map(list, zip(*rejected, strict=True))
         faults = records[places].with_columns(cause=pl.Series(causes), detail=pl.Series(details, dtype=pl.String))
         quarantine_promoted(backends.state, faults, Layer.NORMALIZED_LOAD, job.id)
-    parts = [(records[places], frames.to_columns(shape, rows)) for shape, (places, rows) in decoded.items()]
-    for shape, (of_shape, _) in zip(decoded, parts, strict=True):
-        _note_schema(backends, shape, of_shape)
-    return parts
+    return {shape: (records[places], frames.to_columns(shape, rows)) for shape, (places, rows) in decoded.items()}
 
 
 def _within_column_limit(backends: Backends, job: _Work, entity: Entity, parts: list[Part]) -> list[Part]:
@@ -144,12 +152,14 @@ def _within_column_limit(backends: Backends, job: _Work, entity: Entity, parts: 
     return kept
 
 
-def _note_schema(backends: Backends, shape: Shape, records: pl.DataFrame) -> None:
-    if shape.described:
-        versions = records.select("file", "pos", "row", pl.col("source_ms").fill_null(0))
-        earliest = order.with_place(versions.filter(pl.col("source_ms") == pl.col("source_ms").min()))
-        first = earliest.bottom_k(1, by="place").select("source_ms", "place", position=order.position())
-        backends.state.columns.note_source_schema(shape.entity, shape.described, first.row(0, named=True))
+def _superseded_schemas(
+    backends: Backends, entity: Entity, records: pl.DataFrame
+) -> Iterator[tuple[Shape, pl.DataFrame]]:
+    """The earliest record of each schema block, which a newer version may have kept from being decoded."""
+    earliest = records.filter(~_IS_RETRACTION, order.made_ms() == order.made_ms().min().over("head")).unique("head")
+    for n, (head, tail) in enumerate(events.heads_and_tails(earliest)):
+        with suppress(RejectedError):
+            yield landing.reader(backends).row(head, read_envelope(head, tail), entity.name).shape, earliest[n]
 
 
 def _assembled(
@@ -186,6 +196,6 @@ def _assembled(
         _landing_id="landing_id",
         _landing_offset="landing_offset",
         _load_batch_id=pl.lit(job.id),
-        _retracted=pl.col("kind") == RETRACTION,
+        _retracted=_IS_RETRACTION,
     )
     return metadata.select(list(LOAD_METADATA)).hstack(source)

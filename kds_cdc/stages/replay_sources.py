@@ -43,7 +43,7 @@ def in_window(batches: Sequence[Batch], window: Window | None) -> list[Batch]:
 
 def require_state(backends: Backends) -> None:
     """The state store lists the files to replay, so one that was lost would pass the tenants off as having none."""
-    landed = (found.key for found in backends.landing.walk([""]) if found.key.endswith(lake.LANDING_SUFFIX))
+    landed = (found.key for found in backends.landing.walk([""]) if found.key.endswith(lake.LANDING_SUFFIXES))
     oldest, raw = next(landed, None), next(backends.lake.walk(["raw/"]), None)
     state = backends.state
     # A crash can leave an object of either kind that the state store never knew of, but hardly the first of both.

@@ -10,7 +10,7 @@ from kds_cdc.model import frames, lake
 from kds_cdc.model.column_types import DOUBLE, Columns, ColumnType
 from kds_cdc.model.entities import BUMPS, ENTITIES, Entity
 from kds_cdc.model.staging_columns import LOAD_METADATA, METADATA, types_of
-from kds_cdc.stages import sql, warehouse_tables
+from kds_cdc.stages import source_schemas, sql, warehouse_tables
 from kds_cdc.stages.batching import Job
 
 BYTES_PER_KEY = 300
@@ -37,6 +37,8 @@ def stage(backends: Backends, job: Job) -> None:
                 loads.append(_Load(table.name, _values(session, columns, catalog[entity.staging_table])))
             if loads:
                 _merge(session, job, entity, loads)
+            tenants = session.literals(job.tenants)
+            source_schemas.fill_added_columns(backends, session, entity, catalog[entity.staging_table], tenants)
             if job.rebuilt:
                 rebuilt = session.literals(job.rebuilt)
                 session.execute(

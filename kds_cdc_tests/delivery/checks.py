@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 
-from kds_cdc.backends.objects import arrow
 from kds_cdc.backends.state import tables
 from kds_cdc.model import events
 from kds_cdc.model.batches import Layer, unobserved
 from kds_cdc.model.entities import ENTITIES
 from kds_cdc.stages import landing
+from kds_cdc.stages.promotion.raw import decode
 from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.delivery.story import STORES
 from kds_cdc_tests.truth import CURATED, exported, query
@@ -50,7 +50,7 @@ def kept_keys(backends, layer, retired=None):
 
 def raw_events(backends, raw_keys):
     """How often each event is in these RAW files."""
-    records = arrow.decode(backends.lake.get(list(raw_keys)))
+    records = decode(backends.lake.get(list(raw_keys)))
     return Counter(records.filter(kind="event").select("file", "pos").iter_rows())
 
 

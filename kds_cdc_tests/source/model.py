@@ -32,7 +32,7 @@ class Model:
                     row.is_gone = True
                 continue
             row = self.tables[table].setdefault(values["guid"].lower(), Row())
-            row.values, row.is_gone = values, op == "d"
+            row.values, row.is_gone = row.values if len(values) == 1 else values, op == "d"
             row.last_named |= {name: row.names(name) for name in values if name.endswith("_guid") and row.names(name)}
             row.bumps_named.add(row.names("item_bump_guid"))
 

@@ -66,7 +66,8 @@ def bad_messages(log):
             valued(2**63, field("int64")),
             valued(2**62, field("int64", "time.Timestamp")),
             valued(3_000_000, field("int32", "time.Date")),
-            valued("0000-00-00T00:00:00Z", field("string", "time.ZonedTimestamp")),
+            valued("2026-13-01T00:00:00Z", field("string", "time.ZonedTimestamp")),
+            valued("NaN", field("double")),
             valued(20_616, field("string", "time.IsoDate")),
             valued("2026-06-12T12:00:00", field("string", "time.IsoDate")),
             valued("/w==", field("bytes", "data.Bits", length="2")),
@@ -126,14 +127,18 @@ def test_control_messages_are_ignored(backends):
     assert outcomes(backends) == {"ignored": len(controls)}
 
 
-def test_an_event_without_usable_coordinates_is_captured_but_overwrites_nothing(backends):
+def test_an_event_without_usable_coordinates_is_placed_by_its_time(backends):
     register(backends, STORES)
     log = Binlog()
     faults = [{"file": None}, {"file": ""}, {"file": "bin"}, {"file": 7}, {"pos": None}, {"pos": -1}, {"pos": "9"}]
-    feed(backends, [log.order("placed", note="placed")])
-    for guids in (["placed"] * len(faults), map(str, range(len(faults)))):
+
+    def unplaced(guids):
         rows = ({"guid": guid, "store_guid": "a", "note": "unplaced"} for guid in guids)
-        feed(backends, [log.send("orders", row, **fault) for row, fault in zip(rows, faults, strict=True)])
+        return [log.send("orders", row, **fault) for row, fault in zip(rows, faults, strict=True)]
+
+    older, guids = unplaced(["placed"] * len(faults)), [str(n) for n in range(len(faults))]
+    feed(backends, [log.order(guid, note="placed") for guid in ("placed", *guids)])
+    feed(backends, older + unplaced(guids))
     assert staged(backends, "orders", "note") == {"placed": "placed"} | {str(n): "unplaced" for n in range(len(faults))}
     assert causes(backends) == {}
 

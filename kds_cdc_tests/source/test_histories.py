@@ -3,22 +3,20 @@
 import json
 import os
 import random
+from collections import defaultdict
 from functools import partial
 
 import polars as pl
 import pytest
 
 from kds_cdc.backends import Backends
-from kds_cdc.model import events, order
 from kds_cdc.model.batches import TENANT_LAYERS, unobserved
-from kds_cdc.model.column_rules import ColumnRules
-from kds_cdc.model.envelope import Reader
 from kds_cdc.model.messages import Messages, Origin
 from kds_cdc.settings import Settings
 from kds_cdc.stages.landing import land
-from kds_cdc.stages.promotion import source_history
+from kds_cdc.stages.promotion import truncations
 from kds_cdc.stages.sweep import sweep
-from kds_cdc_tests.captures import feed, register
+from kds_cdc_tests.captures import feed, register, scrambled
 from kds_cdc_tests.rig.crashes import Crash, How, When, Worker
 from kds_cdc_tests.source.histories import MAPPED, ROWS, History
 from kds_cdc_tests.source.model import AMBIGUOUS, Model
@@ -97,7 +95,7 @@ def run(backends, seed):
 
 @pytest.fixture(autouse=True)
 def _truncations_take_several_passes(monkeypatch):
-    monkeypatch.setattr(source_history, "HEADS_PER_SWEEP", 5)
+    monkeypatch.setattr(truncations, "HEADS_PER_SWEEP", 5)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -106,24 +104,36 @@ def test_any_history_in_any_order_converges_on_the_model(home, seed):
     run(Backends(Settings(database_template=template)), seed)
 
 
-def test_each_rows_last_version_wins_however_its_versions_are_batched():
-    """Order alone is cheap to check, so this draws many more histories, and keeps only each batch's winners."""
-    bodies, batches, wanted = [], [], {}
-    for seed in range(20 * len(SEEDS)):
-        draw = random.Random(seed)
-        history, count = History(draw, 120), draw.randint(1, 4)
+def version_orders(backends, parts, rows):
+    """Each row's versions as promotion has ordered them, oldest first, as operation and note."""
+    bodies = {}
+    for part in parts:
+        batch = land(backends, Messages(part, Origin.FILE, "test"))
+        bodies |= {f"{batch.id}:{offset}": body for offset, body in enumerate(part)}
+        sweep(backends, unobserved, layers=TENANT_LAYERS[:1])
+    found = {}
+    for table in ROWS:
+        keys = pl.Series([key for name, key in rows if name == table])
+        for head in backends.state.index.heads(table, "key", keys).to_dicts():
+            names = [*(head["older"] or "").split(), f"{head['landing_id']}:{head['landing_offset']}"]
+            messages = (message.get("payload", message) for message in (json.loads(bodies[name]) for name in names))
+            found[table, head["key"]] = [(one["op"], (one["after"] or one["before"]).get("note")) for one in messages]
+    return found
+
+
+@pytest.mark.parametrize("share", range(len(SEEDS) // 6 or 1))
+def test_each_rows_versions_get_their_true_order_however_they_arrive(tmp_path, share):
+    """Order alone is cheap to check, so this draws many more histories, and sends them all together."""
+    bodies, wanted = [], defaultdict(list)
+    for seed in range(60 * (SEEDS[0] + share), 60 * (SEEDS[0] + share + 1)):
+        history = History(random.Random(seed), 120, prefix=f"{seed}-", truncates=False)
         bodies += history.bodies()
-        batches += [(seed, draw.randrange(count)) for _ in history.envelopes]
-        wanted |= {(seed, table, row["guid"].lower()): (op, row) for table, op, row in history.changes if row}
-    versions = events.parse(Reader(ColumnRules()), bodies).hstack(
-        pl.DataFrame(batches, ["seed", "batch"], orient="row")
-    )
-    row, heads = ["seed", "table", "key"], versions.clear()
-    for batch in versions.drop_nulls("key").reverse().partition_by("batch"):
-        heads = order.oldest_first(pl.concat([batch, heads]), row).unique(row, keep="last").select(versions.columns)
-    winners = [message.get("payload", message) for message in map(json.loads, events.bodies(heads))]
-    found = [(winner["op"], winner["after"] or winner["before"]) for winner in winners]
-    assert dict(zip(heads.select(row).rows(), found, strict=True)) == wanted
+        for table, op, row in history.changes:
+            wanted[table, row["guid"].lower()].append((op, row.get("note")))
+    at_once = version_orders(Backends(Settings(home=tmp_path / "at-once")), [bodies], wanted)
+    assert {row: (found, wanted[row]) for row, found in at_once.items() if found != wanted[row]} == {}
+    in_parts = version_orders(Backends(Settings(home=tmp_path / "in-parts")), scrambled(bodies, 4, share), wanted)
+    assert in_parts == at_once == wanted
 
 
 def test_a_history_converges_on_the_production_back_ends(production):

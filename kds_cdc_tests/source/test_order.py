@@ -5,13 +5,15 @@ from typing import NamedTuple
 import polars as pl
 import pytest
 
-from kds_cdc.model import events, order
+from kds_cdc.model import conflicts, events, order
 from kds_cdc.model.column_rules import ColumnRules
 from kds_cdc.model.envelope import Reader
+from kds_cdc.model.versions import versions_of
 from kds_cdc.operations.status.figures import measure
-from kds_cdc.stages.promotion import source_history
+from kds_cdc.stages.promotion import truncations
 from kds_cdc_tests.captures import capture, feed, register, scrambled
 from kds_cdc_tests.source.binlog import START_MS, Binlog, encode, rewritten
+from kds_cdc_tests.source.histories import History
 from kds_cdc_tests.source.support import STORES, outcomes, promote, staged
 from kds_cdc_tests.truth import differences
 
@@ -29,6 +31,9 @@ class At(NamedTuple):
     base: str = "bin"
     op: str = "u"
     row: int = 0
+    gtid: int | None = None
+    follows: bool = False
+    """Its before image is what the version before it left."""
 
     def body(self, guid, note):
         file = self.number and f"{self.base}.{self.number:06d}"
@@ -36,7 +41,8 @@ class At(NamedTuple):
         source = {"file": file, "pos": self.pos, "row": self.row, "server_id": self.server}
         source["ts_ms"] = None if made is None else START_MS + int(made * 1000)
         image = {"guid": guid, "store_guid": "a", "note": note}
-        envelope = Binlog().envelope("orders", self.op, image, image, **source)
+        before = image | {"note": note - 1} if self.follows else image
+        envelope = Binlog().envelope("orders", self.op, before, image, **source, gtid=self.gtid and f"uuid:{self.gtid}")
         return encode(envelope | {"ts_ms": START_MS + int(sent * 1000)}, False)
 
 
@@ -73,7 +79,20 @@ LAST_WINS = {
     "a compressed transaction": [At(0, 900, row=3, sent=0.1), At(0, 900, row=0, sent=0.2)],
     "a key update": [At(0, 900, op="d"), At(0, 900, op="c")],
     "no source time": [At(0, 900), At(None, 1_200, sent=5)],
-    "no coordinates": [At(HOUR, None), At(0, 900)],
+    "no coordinates on the older": [At(0, None), At(HOUR, 900)],
+    "no coordinates on the newer": [At(0, 900), At(HOUR, None)],
+    "a snapshot without coordinates": [At(0, 900), snapshot(HOUR, None)],
+    "a quick restore": [At(0, 900, 9_000), At(20, 900, 500, follows=True), At(40, 900, 600, follows=True)],
+    "a failover after a snapshot in the wrong time zone": [snapshot(8 * HOUR, 900, sent=0), At(HOUR, 2, server=2)],
+    "one timestamp in the future": [At(0, 900, 100), At(HOUR, 900, 200, sent=5), At(20, 900, 300)],
+    "a failover after a timestamp in the future": [At(HOUR, 900, sent=0), At(20, 2, server=2)],
+    "a new server whose clock is behind": [At(30, 900), At(5, 2, server=2, sent=31)],
+    "an old server's event that is sent late": [At(0, 900, sent=2 * HOUR), At(HOUR, 2, server=2)],
+    "two writers": [At(1, 900, 100), At(0, 900, 200, server=2, sent=1.2)],
+    "a replica with lower numbers": [At(5, 42, gtid=100), At(0, 31, sent=6, gtid=101)],
+    "a replica sends an older transaction": [At(0, 42, sent=90, gtid=100), At(0, 31, gtid=101)],
+    "a restore gives out the same GTIDs": [At(0, 42, gtid=100), At(HOUR, 1, gtid=90)],
+    "both clocks jump, and only the images tell": [At(HOUR, 900, 200), At(20, 900, 300, follows=True)],
     "no coordinates on either": [At(0, None, 900), At(1, None, 5)],
 }
 
@@ -95,9 +114,23 @@ def test_the_last_version_wins_in_every_order_of_arrival(backends):
 @pytest.mark.parametrize("name", LAST_WINS)
 def test_the_last_version_wins_within_one_batch(name):
     versions = LAST_WINS[name]
-    frame = events.parse(Reader(ColumnRules()), [version.body("x", 0) for version in versions]).with_row_index("n")
-    for arrived in (frame, frame.reverse()):
-        assert order.oldest_first(arrived, ["key"]).select(pl.col("n").last()).item() == len(versions) - 1
+    frame = events.parse(Reader(ColumnRules()), [version.body("x", n) for n, version in enumerate(versions)])
+    found = list(versions_of(order.with_evidence(frame.with_columns(baseline=False))))
+    for arrived in permutations(found):
+        assert next(conflicts.newest_first(arrived)) is found[-1]
+
+
+def test_frames_and_pairs_agree_on_what_is_plainly_later():
+    history, draw = History(random.Random(1), 400), random.Random(1)
+    frame = events.parse(Reader(ColumnRules()), history.bodies())
+    frame = order.with_evidence(frame.with_columns(baseline=pl.Series([draw.random() < 0.3 for _ in frame["op"]])))
+    versions = list(versions_of(frame))
+    for distance in (1, 2, 30, -1):
+        verdicts = frame.select(order.is_plainly_later(pl.col, lambda name, by=distance: pl.col(name).shift(by)))
+        places = range(max(distance, 0), len(versions) + min(distance, 0))
+        wanted = [versions[place].is_plainly_after(versions[place - distance]) for place in places]
+        assert verdicts.to_series().gather(places).to_list() == wanted
+        assert distance < 0 or set(wanted) == {True, False}
 
 
 class Series(NamedTuple):
@@ -178,7 +211,7 @@ def test_a_truncation_covers_older_rows_that_come_late_but_not_those_of_a_later_
 
 
 def test_a_truncation_that_takes_several_passes_misses_no_row_that_moves_meanwhile(backends, monkeypatch):
-    monkeypatch.setattr(source_history, "HEADS_PER_SWEEP", 1)
+    monkeypatch.setattr(truncations, "HEADS_PER_SWEEP", 1)
     register(backends, STORES)
     log = Binlog()
     promote(backends, [log.order("o"), log.item("i1", "o"), log.item("i2", "o")])

@@ -141,12 +141,16 @@ def test_each_change_is_recorded(backends):
 def test_an_unsafe_change_quarantines_its_rows_until_the_type_is_declared(backends):
     register(backends, STORES)
     log = Binlog()
-    feed(backends, [log.order("o"), log.item("old", "o", quantity=1), log.item("new", "o", quantity="1.5")])
+    new = {"guid": "new", "order_guid": "o", "quantity": unscaled(150)}
+    feed(
+        backends,
+        [log.order("o"), log.item("old", "o", quantity=1), log.send("items", new, types={"quantity": field("bytes")})],
+    )
     (row,) = held(backends)
     assert (row.outcome, row.cause) == ("quarantined", "unsafe_schema") and "quantity" in row.detail
     assert staged(backends, "items", "quantity") == {"old": 1}
 
-    declared = reconfigured(column_types={"items.quantity": "decimal_text(6,2)"})
+    declared = reconfigured(column_types={"items.quantity": "decimal(6,2)"})
     assert replay(declared, Layer.TENANT_RAW, unobserved) == {}
     assert staged(backends, "items", "quantity") == {"old": 1, "new": Decimal("1.5")}
     assert outcomes(backends) == {"promoted": 3}

@@ -44,16 +44,18 @@ def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
         return list(chain.from_iterable(pool.map(encode_piece, pieces.values())))
 
 
-def decode(objects: Sequence[bytes]) -> pl.DataFrame:
-    """The rows of at least one file."""
+def decode(objects: Sequence[bytes], added: pl.Schema) -> pl.DataFrame:
+    """The rows of at least one file. The `added` columns are NULL where an older file lacks them."""
+    columns = added.to_frame().to_arrow().schema
 
     def decode_piece(start: int) -> pl.DataFrame:
         decompressor = zstandard.ZstdDecompressor()
         streams = map(decompressor.decompress, objects[start : start + _FILES_AT_ONCE])
-        table = pa.concat_tables(pa.ipc.open_stream(stream).read_all() for stream in streams)
+        tables = [pa.ipc.open_stream(stream).read_all() for stream in streams]
+        table = pa.concat_tables([*tables, columns.empty_table()], promote_options="default")
         # Polars takes each chunk over in Python, so the small columns are joined first. Bodies are too large to copy.
-        columns = [column if column.type == pa.large_binary() else column.combine_chunks() for column in table]
-        return pl.DataFrame(dict(zip(table.column_names, columns, strict=True))).rechunk()
+        joined = [column if column.type == pa.large_binary() else column.combine_chunks() for column in table]
+        return pl.DataFrame(dict(zip(table.column_names, joined, strict=True))).rechunk()
 
     with ThreadPoolExecutor(WORKERS) as pool:
-        return pl.concat(pool.map(decode_piece, range(0, len(objects), _FILES_AT_ONCE))).rechunk()
+        return pl.concat(pool.map(decode_piece, range(0, len(objects), _FILES_AT_ONCE)), how="diagonal").rechunk()

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, bindparam, delete, func, insert, literal_c
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import batches, checkpoints
 from kds_cdc.errors import ConflictError
-from kds_cdc.model.batches import Batch, Layer, Status, now
+from kds_cdc.model.batches import Batch, Layer, Status, new_batch_id, now
 
 REPLACED = "replaced"
 EXPIRED = "expired"
@@ -57,6 +57,13 @@ class Batches:
             self._checkpoint(finished, moment)
         for batch in finished:
             vars(batch).update(done)
+
+    def queue_empty(self, layer: Layer) -> None:
+        """Give the next layer a reason to visit each tenant that has been through this one. It needs no lease."""
+        moment, batch_id = now(), new_batch_id()
+        tenant_ids = self._database.scalars(select(checkpoints.c.tenant_id).where(checkpoints.c.layer == layer))
+        empty = (Batch(batch_id, layer, tenant_id, Status.SUCCEEDED, finished_at=moment) for tenant_id in tenant_ids)
+        self._database.execute(insert(batches), [vars(batch) | {"queued": True} for batch in empty])
 
     def _checkpoint(self, finished: Sequence[Batch], moment: datetime) -> None:
         """A replay of older messages leaves the position alone. Newer messages can lower it, as after a failover."""

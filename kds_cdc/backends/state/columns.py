@@ -1,11 +1,11 @@
 """The type of every staging column, shared by all databases, and the record of how the schema has changed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
-from sqlalchemy import delete, insert, select, tuple_, update
+from sqlalchemy import delete, insert, select, update
 
 from kds_cdc.backends.state.counters import Counters
 from kds_cdc.backends.state.database import Database
@@ -13,6 +13,7 @@ from kds_cdc.backends.state.tables import column_changes, columns, source_schema
 from kds_cdc.model.batches import now
 from kds_cdc.model.column_types import Columns, ColumnType
 from kds_cdc.model.entities import Entity
+from kds_cdc.model.source_schemas import SourceSchema, added_columns
 
 
 class ColumnRegistry:
@@ -45,15 +46,26 @@ class ColumnRegistry:
             self._log(entity, name, self.of(entity).get(name), None, now())
             self._database.execute(delete(columns).where(*_is(entity, name)))
 
-    def note_source_schema(self, entity: Entity, wire_types: Mapping[str, str], first: Mapping[str, Any]) -> None:
-        """`first` has the `source_ms`, `place` and `position` of the earliest event that was seen with the schema."""
+    def source_schemas(self, entity: Entity) -> list[SourceSchema]:
+        """Oldest first."""
         schema = source_schemas.c
-        signature = sha256(repr(sorted(wire_types.items())).encode()).hexdigest()[:32]
-        same = (schema.table == entity.name, schema.signature == signature)
-        is_later = tuple_(schema.source_ms, schema.place) > (first["source_ms"], first["place"])
-        if self._database.scalars(select(is_later).where(*same)) != [False]:
-            row = {"table": entity.name, "signature": signature, "columns": dict(wire_types), **first}
-            self._database.upsert(source_schemas, [row])
+        query = select(*schema[SourceSchema._fields]).where(schema.table == entity.name)
+        return list(map(SourceSchema._make, self._database.rows(query.order_by(schema.source_ms, schema.place))))
+
+    def note_source_schemas(self, entity: Entity, seen: Iterable[SourceSchema], on_change: Callable[[], None]) -> None:
+        """Keep the earliest sighting of each. `on_change` is called, in the transaction, if `added_columns` changes."""
+        if not _earlier(self.source_schemas(entity), seen := list(seen)):
+            return
+        with self._database.transaction():
+            self._counters.add("column_changes", 1)  # one worker at a time
+            known = self.source_schemas(entity)
+            rows = [
+                {"table": entity.name, "signature": name, **one._asdict()}
+                for name, one in _earlier(known, seen).items()
+            ]
+            self._database.upsert(source_schemas, rows)
+            if added_columns(self.source_schemas(entity)) != added_columns(known):
+                on_change()
 
     def source_changes(self) -> list[dict[str, Any]]:
         """Columns that the schema blocks added, dropped or retyped, in source order."""
@@ -80,12 +92,20 @@ class ColumnRegistry:
         change = {"table": entity.name, "name": name, "old_type": old and str(old), "new_type": new and str(new)}
         self._database.execute(insert(column_changes), [change | {"changed_at": at}])
 
-    def newest_source_schema(self, entity: Entity) -> dict[str, str] | None:
-        """Each column's wire type in the table's newest schema block, if it has had one."""
-        schema = source_schemas.c
-        query = select(schema["columns"]).where(schema.table == entity.name)
-        newest = query.order_by(schema.source_ms.desc(), schema.place.desc()).limit(1)
-        return next(iter(self._database.scalars(newest)), None)
+
+def _earlier(known: Iterable[SourceSchema], seen: Iterable[SourceSchema]) -> dict[str, SourceSchema]:
+    """By signature, the sightings that are new, or come before the known one."""
+
+    def rank(schema: SourceSchema) -> tuple[int, int, bool]:
+        return schema.source_ms, schema.place, schema.defaults is None
+
+    ranks = {_signature(schema): rank(schema) for schema in known}
+    earliest = {_signature(schema): schema for schema in sorted(seen, key=rank, reverse=True)}
+    return {name: schema for name, schema in earliest.items() if name not in ranks or rank(schema) < ranks[name]}
+
+
+def _signature(schema: SourceSchema) -> str:
+    return sha256(repr(sorted(schema.columns.items())).encode()).hexdigest()[:32]
 
 
 def _is(entity: Entity, name: str) -> tuple[Any, ...]:

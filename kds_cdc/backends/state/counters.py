@@ -9,6 +9,7 @@ from kds_cdc.backends.state.tables import counters
 
 HEARTBEAT_COUNTER = "heartbeat_landed_ms"
 SOURCE_TIME_COUNTER = "newest_source_ms"
+SCHEMALESS_COUNTER = "schemaless_landed_ms"
 
 
 class Counters:

@@ -34,7 +34,7 @@ from kds_cdc.errors import InputError, UnavailableError
 if TYPE_CHECKING:
     import polars as pl
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest migration. Knowing it here spares every command the import of Alembic."""
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -87,6 +87,8 @@ class Database:
         with self.connect() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:  # SQLAlchemy would commit nothing that only the driver's own cursor has written
+                connection.begin()
             self._open.connection = connection
             try:
                 yield connection

@@ -1,6 +1,6 @@
 """What promotion knows of the source, as frames: each row's newest version, truncations, epochs and ledgers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -9,19 +9,22 @@ from sqlalchemy import Integer, Select, Table, delete, select
 from xxhash import xxh32_intdigest
 
 from kds_cdc.backends.state.database import Database
-from kds_cdc.backends.state.tables import epochs, former_claims, heads, ledgers, truncations
+from kds_cdc.backends.state.tables import epochs, former_claims, heads, ledgers, truncation_progress, truncations
 
 RECORD = pl.Schema(
     dict.fromkeys(("key", "landing_id", "op", "file"), pl.String())
     | dict.fromkeys(("landing_offset", "server_id", "pos", "row", "source_ms", "emitted_ns", "images"), pl.Int64())
     | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
-    | dict.fromkeys(("own_store_ns", "parent_ns"), pl.Int64())
+    | dict.fromkeys(("gtid", "values_from", "older", "copies"), pl.String())
     | dict.fromkeys(("soft_deleted", "truncated", "discarded", "placed"), pl.Boolean())
+    | dict.fromkeys(("baseline", "contested", "inherits_store", "inherits_parent"), pl.Boolean())
 )
 """A stored head, field by field. A change here needs a migration.
 
-`own_store_ns`, `parent_ns`: if only an older version had the reference, when that one was read. `claimant`: for a bump
-that names no item, the item that names it. `placed`: the store's tenant RAW holds this version.
+Messages are named as `landing_id:offset`. `older` lists the row's earlier versions, oldest first, and `copies` its
+other messages. `values_from`: for a delete that lacks the row's values, the message that has them. `contested`: the
+evidence on its order has conflicted, so each pass that touches the row reads all of these. `claimant`: for a bump that
+names no item, the item that names it. `placed`: the store's tenant RAW holds this version.
 """
 HEADS = pl.Schema({"id": pl.Int64(), "table": pl.String(), **RECORD})
 
@@ -81,10 +84,18 @@ class Index:
         self._database.upsert(former_claims, frame.to_dicts(), replace=False)
 
     def truncations(self) -> pl.DataFrame:
-        return self._frame(select(truncations))
+        """Each table's, oldest first."""
+        return self._frame(select(truncations).order_by(truncations.c.id)).drop("id").with_columns(baseline=False)
 
     def put_truncations(self, frame: pl.DataFrame) -> None:
-        self._replace(truncations, frame)
+        self._replace(truncations, frame.with_row_index("id"))
+
+    def truncation_progress(self) -> dict[str, int]:
+        """For each table whose heads are being compared with a new watermark, the id of the last one that has been."""
+        return dict(map(tuple, self._database.rows(select(truncation_progress))))
+
+    def put_truncation_progress(self, progress: Mapping[str, int]) -> None:
+        self._replace(truncation_progress, pl.DataFrame({"table": list(progress), "head_id": list(progress.values())}))
 
     def epochs(self) -> pl.DataFrame:
         return self._frame(select(epochs).order_by(epochs.c.id))

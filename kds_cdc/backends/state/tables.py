@@ -144,9 +144,17 @@ former_claims = Table(
 truncations = Table(
     "truncations",
     metadata,
-    Column("table", Text, primary_key=True),
+    Column("id", Integer, primary_key=True, autoincrement=False, comment="A table's last one is its watermark."),
+    Column("table", Text, nullable=False),
     *_order(),
-    Column("swept_to", BigInteger, comment="The last head compared with it, or NULL once all are."),
+    Column("gtid", Text),
+)
+
+truncation_progress = Table(
+    "truncation_progress",
+    metadata,
+    Column("table", Text, primary_key=True),
+    Column("head_id", BigInteger, nullable=False, comment="The last head that was compared with the new watermark."),
 )
 
 epochs = Table(
@@ -253,6 +261,7 @@ source_schemas = Table(
     Column("source_ms", BigInteger, nullable=False, comment="With `place`, the earliest event that had this schema."),
     Column("place", BigInteger, nullable=False),
     Column("position", Text),
+    Column("defaults", JSON, comment="Of its NOT NULL columns, as text. NULL if it was seen before these were kept."),
 )
 
 decisions = Table(

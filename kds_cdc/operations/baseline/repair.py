@@ -12,7 +12,7 @@ import polars as pl
 
 from kds_cdc.backends import Backends
 from kds_cdc.errors import InputError
-from kds_cdc.model.events import DELETE, SNAPSHOT
+from kds_cdc.model.events import DELETE, SNAPSHOT, UPDATE
 from kds_cdc.operations import drift, extracts
 from kds_cdc.operations.baseline.envelopes import PLACING
 from kds_cdc.operations.extracts import KEY, Extract
@@ -21,7 +21,6 @@ from kds_cdc.stages.landing import MESSAGE
 
 FEW_ROWS = 5
 """So many deletions in a store are allowed whatever their share."""
-_UPDATE = "u"
 
 
 @dataclass
@@ -103,7 +102,7 @@ def _placed(backends: Backends, extract: Extract, keys: pl.Series, taken_at: dat
     index, table = backends.state.index, extract.entity.name
     heads = index.heads(table, "key", keys)
     # A truncated row comes back only after the TRUNCATE, so that is the version to beat.
-    marks = index.truncations().filter(table=table).select(PLACING.names())
+    marks = index.truncations().filter(table=table).tail(1).select(PLACING.names())
     truncated = heads.filter("truncated").select("key", *MESSAGE).join(marks, how="cross")
     newest = pl.concat([heads.filter(~pl.col("truncated")).select(truncated.columns), truncated])
     rows = keys.to_frame("key").join(newest, on="key", how="left", maintain_order="left")
@@ -112,7 +111,7 @@ def _placed(backends: Backends, extract: Extract, keys: pl.Series, taken_at: dat
     is_streamed = pl.col("file").is_not_null()
     return rows.with_columns(
         is_newer=drift.is_after(taken_at, pl.from_epoch("source_ms", "ms").cast(pl.Datetime("us")), is_streamed),
-        op=pl.when(pl.col("landing_id").is_null()).then(pl.lit(SNAPSHOT)).otherwise(pl.lit(_UPDATE)),
+        op=pl.when(pl.col("landing_id").is_null()).then(pl.lit(SNAPSHOT)).otherwise(pl.lit(UPDATE)),
         source_ms=pl.when(is_streamed).then("source_ms").otherwise(history["source_ms"]),
         emitted_ns=pl.max_horizontal(pl.col("emitted_ns") + 1, history["emitted_ns"]),
     )

@@ -16,22 +16,34 @@ from kds_cdc.backends import Backends
 from kds_cdc.model import events, order
 from kds_cdc.model.entities import ENTITIES, Entity
 from kds_cdc.model.envelope import Envelope, read_envelope
-from kds_cdc.model.events import DELETE, IDENTITY, SNAPSHOT
+from kds_cdc.model.events import CREATE, DELETE, SNAPSHOT
 from kds_cdc.model.messages import Origin
 from kds_cdc.operations import tenant_raw
 from kds_cdc.operations.checks.result import Fault, Findings
 from kds_cdc.operations.drift import is_same_json
 from kds_cdc.operations.spool import buckets_for, spool
-from kds_cdc.stages.promotion.raw import RETRACTION
+from kds_cdc.stages.promotion.raw import distinct_versions
 
-_CREATE = "c"
-_COLUMNS = ("tenant_id", "table", "key", *order.ORDER_COLUMNS, "is_repair", "head", "tail")
+_COLUMNS = (
+    "tenant_id",
+    "table",
+    "key",
+    "kind",
+    "revision",
+    "current",
+    "sequence",
+    *order.ORDER_COLUMNS,
+    "is_repair",
+    "head",
+    "tail",
+)
 _decode_image = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class _Version(NamedTuple):
     key: str
-    place: tuple[int, int]
+    place: int
+    op: str
     tenant_id: str
     position: str
     source_ms: int | None
@@ -50,7 +62,7 @@ def before_images_follow(backends: Backends, since: datetime | None) -> Findings
     for entity in ENTITIES.values():
         with spool(buckets_for(rows[entity.name])) as spooled:
             for records in tenant_raw.records(backends, entity, since):
-                placed = records.filter(pl.col("kind") != RETRACTION, pl.col("file").is_not_null())
+                placed = records.filter(pl.col("file").is_not_null())
                 spooled.add(
                     placed.with_columns(is_repair=pl.col("landing_id").is_in(baselines)).select(_COLUMNS), "key"
                 )
@@ -65,12 +77,10 @@ def before_images_follow(backends: Backends, since: datetime | None) -> Findings
 
 
 def _versions(records: pl.DataFrame) -> Iterator[_Version]:
-    ordered = order.oldest_first(records.sort("emitted_ns").unique(IDENTITY, keep="last"), ["key"]).filter(
-        pl.col("place") >= 0
-    )
-    facts = ordered.select("key", "epoch", "place", "tenant_id", order.position(), "source_ms", "is_repair").iter_rows()
-    for (key, epoch, place, *others), (head, tail) in zip(facts, events.heads_and_tails(ordered), strict=True):
-        yield _Version._make((key, (epoch, place), *others, head, read_envelope(head, tail)))
+    ordered = distinct_versions(records).filter(pl.col("place") >= 0)
+    facts = ordered.select("key", "place", "op", "tenant_id", order.position(), "source_ms", "is_repair").iter_rows()
+    for own, (head, tail) in zip(facts, events.heads_and_tails(ordered), strict=True):
+        yield _Version._make((*own, head, read_envelope(head, tail)))
 
 
 def _breaks(entity: Entity, history: Iterator[_Version], truncated_ms: int | None, tally: Findings) -> Iterator[Fault]:
@@ -81,7 +91,7 @@ def _breaks(entity: Entity, history: Iterator[_Version], truncated_ms: int | Non
     earlier: list[_Version] = []
     for _, at_one_place in groupby(history, lambda version: version.place):
         group = list(at_one_place)
-        changes = [version for version in group if version.envelope.op != SNAPSHOT]
+        changes = [version for version in group if version.op != SNAPSHOT]
         for change in changes if earlier else ():
             if not change.is_repair:
                 tally.checked += 1
@@ -94,11 +104,13 @@ def _breaks(entity: Entity, history: Iterator[_Version], truncated_ms: int | Non
 def _follows(change: _Version, previous: _Version, truncated_ms: int | None) -> bool:
     if previous.is_repair:  # the gap is known, and an extract does not spell values as the connector does
         return True
-    if change.envelope.op == _CREATE:
-        return previous.envelope.op == DELETE or (truncated_ms or -1) >= (previous.source_ms or 0)
-    if previous.envelope.op == DELETE:
+    if change.op == CREATE:
+        return previous.op == DELETE or (truncated_ms or -1) >= (previous.source_ms or 0)
+    if previous.op == DELETE:
         return False
-    if previous.envelope.op == SNAPSHOT and not _differing(change, change.envelope.after, previous):
+    if change.op != change.envelope.op:  # a delete without the row's values, which borrows another version's message
+        return True
+    if previous.op == SNAPSHOT and not _differing(change, change.envelope.after, previous):
         return True  # the snapshot was read after this change
     return change.envelope.before == previous.envelope.after or not _differing(change, change.envelope.before, previous)
 
@@ -127,9 +139,9 @@ def _fields(head: bytes, schema: bytes) -> dict[str, Any]:
 
 
 def _describe(change: _Version, previous: _Version) -> str:
-    if change.envelope.op == _CREATE:
+    if change.op == CREATE:
         lost = "its delete"
-    elif previous.envelope.op == DELETE:
+    elif previous.op == DELETE:
         lost = "its insert"
     else:
         lost = f"a change to {', '.join(_differing(change, change.envelope.before, previous))}"

@@ -12,6 +12,7 @@ from kds_cdc.backends import Backends
 from kds_cdc.errors import InputError
 from kds_cdc.model.column_types import DOUBLE, TEXT, UNKNOWN, Columns, Kind
 from kds_cdc.model.entities import ENTITIES, KEY_COLUMN, Entity
+from kds_cdc.model.frames import hexed
 from kds_cdc.model.shapes import MAX_COLUMNS
 from kds_cdc.model.wire_types import NUMBER, UNTYPED, declared_type
 from kds_cdc.operations.extracts import structured
@@ -104,13 +105,13 @@ def read(backends: Backends, entity: Entity, path: Path, form: CsvForm, other_ro
 
 def source_columns(backends: Backends, entity: Entity) -> Columns:
     """The columns that the source has now, in lower case: by its newest schema block, or else all that it has shown."""
-    if (newest := backends.state.columns.newest_source_schema(entity)) is None:
+    if not (schemas := backends.state.columns.source_schemas(entity)):
         hashed = backends.settings.column_rules.hashed
         staged = {name.lower(): type_ for name, type_ in backends.state.columns.of(entity).items()}
         return {name: UNKNOWN if (entity.name, name) in hashed else type_ for name, type_ in staged.items()}
     return {
         name.lower(): (wire not in (UNTYPED.name, NUMBER.name) and declared_type(wire).column) or UNKNOWN
-        for name, wire in newest.items()
+        for name, wire in schemas[-1].columns.items()
     }
 
 
@@ -120,7 +121,7 @@ def _known_types(backends: Backends, entity: Entity) -> Columns:
     known = source_columns(backends, entity)
     known |= {name.lower(): type_ for name, type_ in staged.items() if (entity.name, name.lower()) not in rules.hashed}
     known |= {name: wire.column or UNKNOWN for (table, name), wire in rules.declared.items() if table == entity.name}
-    return known | dict.fromkeys(entity.references | {entity.customer_column or KEY_COLUMN}, TEXT)
+    return known | dict.fromkeys(entity.guid_columns, TEXT)
 
 
 def _take(extract: Extract, chunks: Iterator[Chunk], known: Columns) -> None:
@@ -152,4 +153,5 @@ def _named(extract: Extract, rows: pl.DataFrame, known: Columns) -> pl.DataFrame
         raise InputError(f"{extract.path} has the column {repeated[0]} twice. Keep one, in one spelling.")
     if KEY_COLUMN not in names:
         raise InputError(f"{extract.path} has no column {KEY_COLUMN}. Extract the table with SELECT *.")
-    return pl.DataFrame(one.alias(name) for one, name in zip(rows, names, strict=True))
+    named = (one.alias(name) for one, name in zip(rows, names, strict=True))
+    return pl.DataFrame(hexed(one) if one.name in extract.entity.guid_columns else one for one in named)

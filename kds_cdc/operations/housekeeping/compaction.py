@@ -13,7 +13,7 @@ import polars as pl
 from kds_cdc.backends.objects import Listed, parquet
 from kds_cdc.model import lake
 from kds_cdc.operations.housekeeping.chore import Chore
-from kds_cdc.stages import batching
+from kds_cdc.stages import batching, landing
 
 COMPACTED_BYTES = 8 << 20
 """Of bodies. Reading one message decodes its whole object."""
@@ -27,7 +27,7 @@ def compact(chore: Chore) -> None:
     for _, hour in groupby(chore.backends.landing.walk([""]), lambda found: dirname(found.key)):
         settled = {found.key: found for found in hour if chore.is_settled(found)}
         _delete(chore, "drafts_deleted", [key for key in settled if lake.is_draft(key)])
-        _compact_hour(chore, {key: found for key, found in settled.items() if key.endswith(lake.LANDING_SUFFIX)})
+        _compact_hour(chore, {key: found for key, found in settled.items() if key.endswith(lake.LANDING_SUFFIXES)})
 
 
 def _compact_hour(chore: Chore, settled: dict[str, Listed]) -> None:
@@ -52,7 +52,7 @@ def _compact_hour(chore: Chore, settled: dict[str, Listed]) -> None:
 def _join(chore: Chore, rows_by_key: dict[str, int]) -> bool:
     store, state, keys = chore.backends.landing, chore.backends.state, list(rows_by_key)
     try:
-        messages = parquet.scan(store.get(keys)).collect()
+        messages = landing.decode(store.get(keys)).collect()
     except pl.exceptions.PolarsError:
         return False
     data = parquet.encode(messages)
@@ -91,7 +91,7 @@ def _ids_in(chore: Chore, key: str) -> set[str]:
 
 
 def _read(data: bytes) -> pl.DataFrame:
-    return parquet.scan([data]).collect()
+    return landing.decode([data]).collect()
 
 
 def _delete(chore: Chore, name: str, keys: Sequence[str]) -> None:
@@ -102,4 +102,4 @@ def _delete(chore: Chore, name: str, keys: Sequence[str]) -> None:
 
 
 def _first_id(key: str) -> str:
-    return basename(key).removesuffix(lake.LANDING_SUFFIX).partition(_MARK)[0]
+    return basename(key).partition(".")[0].partition(_MARK)[0]

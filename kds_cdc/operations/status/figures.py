@@ -9,7 +9,7 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.queue import QueueFacts
 from kds_cdc.backends.state import State
 from kds_cdc.backends.state.batches import Queued
-from kds_cdc.backends.state.counters import HEARTBEAT_COUNTER, SOURCE_TIME_COUNTER
+from kds_cdc.backends.state.counters import HEARTBEAT_COUNTER, SCHEMALESS_COUNTER, SOURCE_TIME_COUNTER
 from kds_cdc.errors import KdsError
 from kds_cdc.model.batches import TENANT_LAYERS, Layer, now
 from kds_cdc.model.messages import Origin, Outcome
@@ -73,6 +73,8 @@ class Source:
     newest_change_age_seconds: float | None
     last_landed_age_seconds: float | None
     epochs: list[Epoch]
+    lacks_schema_blocks: bool
+    """A row came without one in the last day of the feed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +94,7 @@ class Figures:
     queue_error: str | None
     schema_changes: dict[str, list[dict[str, Any]]]
     rows_with_cut_text: int
+    declared_types: int
 
 
 def measure(backends: Backends) -> Figures:
@@ -113,6 +116,7 @@ def measure(backends: Backends) -> Figures:
         queue_error,
         {kind: changes[-RECENT_CHANGES:] for kind, changes in schema.changes(state).items()},
         state.history.rows_with_cut_text(),
+        len(backends.settings.column_types),
     )
 
 
@@ -157,9 +161,11 @@ def _held(state: State) -> list[Held]:
 
 
 def _source(state: State) -> Source:
-    counted = (state.counters.get(name) for name in (HEARTBEAT_COUNTER, SOURCE_TIME_COUNTER))
-    heartbeat, change = (age(_moment(ms)) if ms else None for ms in counted)
-    return Source(heartbeat, change, _last_landed_age(state, Origin.QUEUE, Origin.FILE), list(_epochs(state)))
+    counted = (state.counters.get(name) for name in (HEARTBEAT_COUNTER, SOURCE_TIME_COUNTER, SCHEMALESS_COUNTER))
+    heartbeat, change, schemaless = (age(_moment(ms)) if ms else None for ms in counted)
+    landed = _last_landed_age(state, Origin.QUEUE, Origin.FILE)
+    lacks_blocks = schemaless is not None and schemaless < (landed or 0) + 86_400
+    return Source(heartbeat, change, landed, list(_epochs(state)), lacks_blocks)
 
 
 def _last_landed_age(state: State, *origins: Origin) -> float | None:

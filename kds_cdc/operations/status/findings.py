@@ -42,6 +42,7 @@ def findings(figures: Figures, max_lag: float) -> Iterator[Finding]:
     yield from _tenants(figures)
     yield from _lag(figures, max_lag)
     yield from _held(figures, max_lag)
+    yield from _schemaless(figures)
     yield from _news(figures)
 
 
@@ -99,6 +100,16 @@ def _held(figures: Figures, max_lag: float) -> Iterator[Finding]:
         yield Finding(level, held.outcome, text, command)
 
 
+def _schemaless(figures: Figures) -> Iterator[Finding]:
+    """Whoever has declared types knows of it."""
+    if figures.source.lacks_schema_blocks:
+        text = (
+            "Messages come without schema blocks, so decimals stay base64 and dates stay numbers. Ask the vendor for"
+            " schemas.enable=true, or declare those columns in `column_types` and replay from tenant_raw."
+        )
+        yield Finding(Level.OK if figures.declared_types else Level.WARNING, "no_schema_blocks", text, "kds-cdc schema")
+
+
 def _news(figures: Figures) -> Iterator[Finding]:
     if not figures.tenants.registered:
         yield Finding(Level.OK, "no_tenants", "No tenant is registered.", "kds-cdc tenants import FILE")
@@ -112,6 +123,8 @@ def _news(figures: Figures) -> Iterator[Finding]:
     if any(age(change["at"]) < NEWS_SECONDS for change in figures.schema_changes["staging"]):
         yield Finding(Level.OK, "schema_changed", "Staging columns have changed this week.", "kds-cdc schema")
     if cut := figures.rows_with_cut_text:
-        text = f"{cut:,} row version(s) had text cut to fit the warehouse. Tenant RAW has it whole."
+        text = (
+            f"{cut:,} row version(s) had text cut, or a zero date made NULL, to fit the warehouse. RAW has them whole."
+        )
         command = 'kds-cdc query "SELECT _key, _cut_columns FROM staging.kds_orders WHERE _cut_columns IS NOT NULL"'
         yield Finding(Level.OK, "cut_text", text, command)

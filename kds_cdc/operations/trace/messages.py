@@ -79,7 +79,7 @@ class Search:
         for group in batching.within(pending, _PENDING_BYTES, lambda batch: batch.bytes):
             objects = self._backends.landing.get(sorted({key for batch in group for key in batch.objects}))
             ours = pl.col("landing_id").is_in([batch.id for batch in group])
-            rows = parquet.scan(objects).filter(ours, key=self._guid).select(*MESSAGE, "table").collect()
+            rows = landing.decode(objects).filter(ours, key=self._guid).select(*MESSAGE, "table").collect()
             self.found |= {(name, offset): Sighting(Outcome.PENDING, table) for name, offset, table in rows.rows()}
 
     def _search_ledgers(self, near: str) -> None:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from zlib import crc32
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import PROMOTION, Lease
 from kds_cdc.model import order
 from kds_cdc.model.batches import Batch, Layer, Observer, new_batch_id, now
+from kds_cdc.model.messages import Cause
 from kds_cdc.stages import batching
 from kds_cdc.stages.landing import TRANSPORT_IDS
 from kds_cdc.stages.promotion import (
@@ -27,38 +29,48 @@ from kds_cdc.stages.promotion import (
     raw,
     raw_files,
     routing,
-    source_history,
+    source_epochs,
 )
+from kds_cdc.stages.promotion.contests import ROW
+from kds_cdc.stages.promotion.truncations import Truncations
 
 OVERLAP_RECORDS = 20_000
 """A smaller pass gains too little from writing its files inside the transaction, which keeps other writers waiting."""
-_NOT_FOR_DECIDING = (*TRANSPORT_IDS, "detail", "base", "landed_at", "held_since")
+_SOURCES_COUNTER = "source_databases_digest"
+_NOT_FOR_DECIDING = (*TRANSPORT_IDS, "db", "parser", "detail", "base", "landed_at", "held_since")
 
 
 def promote(backends: Backends, observer: Observer, *, wait: bool = True) -> None:
     """Give every pending message its outcome. Without `wait`, leave it to a writer that is already at work."""
     state, settings = backends.state, backends.settings
-    landed_by = now()
     # What lands from now on is left to the next call, or a busy queue would keep the later layers waiting for ever.
-    while has_work(backends, landed_by):
+    due = state.landing.backlog().rows
+    while (due > 0 and state.landing.backlog().rows) or has_other_work(backends):
         with state.leases.hold([PROMOTION], settings.lease_seconds, wait=wait) as lease:
             if not lease.names:
                 return
             _prepare(backends, lease)
-            _promote(backends, lease, inputs.take(backends), observer)
+            taken = inputs.take(backends)
+            _promote(backends, lease, taken, observer)
+            due -= taken.messages.height if taken.landing_ids else 0
 
 
-def has_work(backends: Backends, landed_by: datetime | None) -> bool:
-    """Whether a pass has anything to do, counting only what had landed by a time, if any is given."""
+def has_work(backends: Backends, landed_by: datetime) -> bool:
+    """Whether a pass is due for what had landed by a time. What landed while the clock was ahead is due at once."""
+    oldest = backends.state.landing.backlog().oldest
+    return bool(oldest and not landed_by < oldest <= now()) or has_other_work(backends)
+
+
+def has_other_work(backends: Backends) -> bool:
+    """Whether a pass has anything to do beside new messages."""
     state = backends.state
-    oldest = state.landing.backlog().oldest if landed_by else None
     return bool(
-        (oldest and landed_by and oldest <= landed_by)
-        or state.held.released(1)
+        state.held.released(1)
         or state.tenants.unannounced()
         or state.held.has_overdue(_overdue_before(backends))
         or (state.batches.has_running(Layer.TENANT_RAW) and PROMOTION not in state.leases.taken())
-        or state.index.truncations()["swept_to"].is_not_null().any()
+        or state.index.truncation_progress()
+        or state.counters.get(_SOURCES_COUNTER) != _sources_digest(backends)
     )
 
 
@@ -91,18 +103,24 @@ def _run_pass(backends: Backends, lease: Lease, taken: inputs.Taken, tenant_cap:
     messages = taken.messages
     sound = messages.drop(_NOT_FOR_DECIDING).filter(pl.col("cause").is_null()).drop("cause")
 
-    truncations = source_history.Truncations(state.index, sound)
+    truncations = Truncations(state.index, messages)
     changes = sound.drop_nulls("key") if sound["key"].has_nulls() else sound
     erasure.follow(state, changes, taken.bodies)
-    stored = election.stored_heads(state.index, changes, truncations.heads_to_sweep)
+    is_rejected = pl.col("cause").is_not_null() & pl.col("key").is_not_null() & pl.col("deduplicated")
+    rejected = messages.filter(is_rejected).select(ROW)
+    stored = election.stored_heads(state.index, pl.concat([changes.select(ROW), rejected]), truncations.heads_to_sweep)
     copies = ledger.find_copies(backends, sound, stored)
-    heads = truncations.apply(election.elect(stored, changes))
+    heads = truncations.apply(election.elect(backends, stored, changes, rejected))
     former_claims = election.former_claims(stored, changes, heads)
     heads = placement.place(state, routing.route(state.index, heads, former_claims), tenants.keys())
     messages = outcomes.decide(messages, copies, heads, backends.settings.ignored_tables)
     if (messages.drop_nulls("store").group_by("store").agg(pl.sum("size"))["size"] > tenant_cap).any():
         return None
-    source_epochs = changes.select(*order.ORDER_COLUMNS, "place")
+    if taken.replayed_tenants is not None:
+        messages = outcomes.with_taken_back(
+            messages, ledger.promoted_among(backends, messages.filter(outcomes.IS_REJECTED))
+        )
+    placed = changes.select(*order.ORDER_COLUMNS, "place")
     del sound, changes, stored  # a pass's size is limited by its memory
     records, bodies = raw.records(backends, messages, taken.bodies, heads, taken.replayed_tenants)
 
@@ -123,7 +141,7 @@ def _run_pass(backends: Backends, lease: Lease, taken: inputs.Taken, tenant_cap:
             state.index.put_heads(heads.filter("dirty"))
             state.index.add_former_claims(former_claims)
             truncations.save()
-            source_history.save_epochs(state.index, source_epochs)
+            source_epochs.save(state.index, placed)
             ledger.register(state.index, messages, batch_id)
             placement.release_held(state, heads)
             outcomes.save(state, messages, heads, batch_id, is_replay=taken.replayed_tenants is not None)
@@ -142,7 +160,15 @@ def _prepare(backends: Backends, lease: Lease) -> None:
         if stores := state.tenants.unannounced():
             state.held.release_stores(stores)
             state.tenants.announce(stores)
+        if change := _sources_digest(backends) - state.counters.get(_SOURCES_COUNTER):
+            state.held.release_causes([Cause.OTHER_DATABASE])
+            state.counters.add(_SOURCES_COUNTER, change)
         state.held.quarantine_overdue(_overdue_before(backends))
+
+
+def _sources_digest(backends: Backends) -> int:
+    """When it changes, the messages of other databases are tried again."""
+    return crc32(" ".join(sorted(backends.settings.source_databases)).encode())
 
 
 def _overdue_before(backends: Backends) -> datetime:

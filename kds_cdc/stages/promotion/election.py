@@ -1,45 +1,46 @@
 """Which version of each row is the newest: its head.
 
-Every sound message takes part, copies too. A compressed transaction that sets a value to 1, 0 and 1 again sends two
-events that differ only in their emission time.
+Nearly always each version of a row is plainly later than the one before, and whole frames can be compared. Any other
+row is decided from all of its messages, which the head lists. Either way the result is the same.
 """
 
 import polars as pl
 
+from kds_cdc.backends import Backends
+from kds_cdc.backends.objects import runs
 from kds_cdc.backends.state.index import Index
 from kds_cdc.model import order
 from kds_cdc.model.entities import ENTITIES
 from kds_cdc.model.events import IDENTITY
-from kds_cdc.stages.landing import MESSAGE
+from kds_cdc.stages.promotion import contests
+from kds_cdc.stages.promotion.contests import DERIVED, MAX_LISTED, OF_MESSAGE, REFERENCES, ROW, message_name
 
-ROW = ("table", "key")
-_OF_MESSAGE = (*ROW, *MESSAGE, *order.ORDER_COLUMNS, "own_store", "parent", "bump", "soft_deleted", "discarded")
-_INHERITED = {"own_store": "own_store_ns", "parent": "parent_ns"}
-"""References that a head takes from an older version if it lacks them, and the column for when that one was read."""
-_VERSION = (*_OF_MESSAGE, *_INHERITED.values())
+_VERSION = (*OF_MESSAGE, *DERIVED)
 _REMEMBERED = ("truncated", "claimant", "store", "placed")
+_STARTS_ROW = runs.starts(["group"])
 
 
-def stored_heads(index: Index, changes: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
-    found = [index.heads(table, "key", changes.filter(table=table)["key"].unique()) for table in ENTITIES]
+def stored_heads(index: Index, rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    found = [index.heads(table, "key", rows.filter(table=table)["key"].unique()) for table in ENTITIES]
     return pl.concat([*found, others]).unique("id")
 
 
-def elect(stored: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
+def elect(backends: Backends, stored: pl.DataFrame, changes: pl.DataFrame, rejected: pl.DataFrame) -> pl.DataFrame:
     """One head for each row, with what the index said of the row before as `old_` columns.
+
+    `rejected` names the rows of which a replay can no longer read a message, and which are decided afresh.
 
     `touched`: a message of this pass is about the row. `changed`: its contents differ from the stored head's.
     `dirty`: the index must be written.
     """
-    # Among exact copies the sort is stable, so the stored or earliest one stays the head.
-    arrived = changes.select(*_OF_MESSAGE, *(pl.lit(None, pl.Int64).alias(name) for name in _INHERITED.values()))
-    candidates = order.oldest_first(pl.concat([arrived.reverse(), stored.select(_VERSION)]), ROW)
-    if candidates["discarded"].any():
-        candidates = candidates.with_columns(pl.col("discarded").any().over(IDENTITY))
-    candidates = candidates.select(*_VERSION, "place", "group")
-    heads = candidates.filter(pl.col("group").ne_missing(pl.col("group").shift(-1)))
-    for name in _INHERITED:
-        heads = _inherit(heads, candidates, name)
+    arrived = _unlisted(changes, stored).select(*OF_MESSAGE, "partial", **DERIVED, is_stored=False)
+    known = stored.with_columns(partial=False, is_stored=True).select(arrived.columns)
+    candidates = _oldest_first(pl.concat([known, arrived]))
+    unclear = [candidates.filter(~_follows_plainly()), candidates.join(rejected, on=ROW, how="semi")]
+    is_unclear = pl.col("group").is_in(pl.concat(unclear)["group"].implode())
+    heads = _last_of_each(candidates.filter(~is_unclear))
+    if not (rivals := candidates.filter(is_unclear)).is_empty():
+        heads = pl.concat([heads, contests.decide(backends, rivals).select(_VERSION)])
 
     old = stored.select("id", *ROW, pl.exclude("id", *ROW).name.prefix("old_"))
     touched = changes.select(*ROW, touched=True).unique()
@@ -53,29 +54,58 @@ def elect(stored: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
         *_VERSION,
         *(f"old_{name}" for name in ("bump", *_REMEMBERED)),
         touched=pl.col("touched").fill_null(False),
-        changed=differs(IDENTITY),
+        changed=differs((*IDENTITY, "values_from")),
         dirty=differs(_VERSION),
     ).with_columns(pl.col("old_placed", "old_truncated").fill_null(False))
 
 
+def _unlisted(changes: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """Leave out what a head already lists, which in a replay is nearly everything."""
+    lists = stored.drop_nulls("older").select(
+        *ROW, listed=pl.concat_str(pl.lit(""), "older", "copies", pl.lit(""), separator=" ", ignore_nulls=True)
+    )
+    is_listed = pl.col("listed").str.contains(pl.format(" {} ", message_name()), literal=True)
+    listed = changes.join(lists, on=ROW).filter(is_listed, ~pl.col("discarded"))["n"]
+    return changes if listed.is_empty() else changes.filter(~pl.col("n").is_in(listed.implode()))
+
+
+def _oldest_first(candidates: pl.DataFrame) -> pl.DataFrame:
+    """Add a `group` for each row, and sort its versions as a plain row has them. Of exact copies, the first stays."""
+    # Sorting by a number for each row takes half as long as sorting by its guid.
+    numbered = order.with_evidence(candidates).with_row_index("group").with_columns(pl.col("group").first().over(ROW))
+    ordered = numbered.sort("group", "place", "made_ms", maintain_order=True)
+    return ordered.filter(runs.starts(["group", *order.EVIDENCE, "discarded", "partial"]))
+
+
+def _follows_plainly() -> pl.Expr:
+    """True of a candidate that needs no look at its row's other messages."""
+
+    def previous(name: str) -> pl.Expr:
+        return pl.col(name).shift()
+
+    loses_reference = pl.any_horizontal(pl.col(name).is_null() & previous(name).is_not_null() for name in REFERENCES)
+    is_overtaken = pl.col("is_stored") & pl.col("older").is_not_null()  # by one that belongs somewhere among those
+    is_next = order.is_plainly_later(pl.col, previous) & ~loses_reference & ~is_overtaken
+    is_next &= ~pl.col("discarded") & ~previous("discarded")
+    return (_STARTS_ROW | is_next) & ~pl.col("partial") & ~pl.col("contested")
+
+
+def _last_of_each(candidates: pl.DataFrame) -> pl.DataFrame:
+    is_last = _STARTS_ROW.shift(-1, fill_value=True)
+    lists = (
+        candidates.filter(~is_last)
+        .select("group", "copies", older=pl.concat_str("older", message_name(), separator=" ", ignore_nulls=True))
+        .group_by("group")
+        .agg(pl.col("older").str.join(" "), pl.col("copies").drop_nulls().first())
+    )
+    if (lists["older"].str.count_matches(" ", literal=True) >= MAX_LISTED).any():
+        lists = lists.with_columns(pl.col("older").str.split(" ").list.tail(MAX_LISTED).list.join(" "))
+    return candidates.filter(is_last).select("group", *_VERSION).update(lists, on="group").drop("group")
+
+
 def names_itself(reference: str) -> pl.Expr:
-    """Whether a head's `own_store` or `parent` is in its own row image."""
-    return pl.col(reference).is_not_null() & pl.col(_INHERITED[reference]).is_null()
-
-
-def _inherit(heads: pl.DataFrame, candidates: pl.DataFrame, name: str) -> pl.DataFrame:
-    """A row that has lost a reference, as in a delete that carries only its key, keeps the last that it had.
-
-    The time is stored with it, so that a version in between takes over even if it arrives late.
-    """
-    since = _INHERITED[name]
-    lacking = heads.filter(~names_itself(name))["group"]
-    older = candidates.filter(pl.col(name).is_not_null(), pl.col("group").is_in(lacking.implode()))
-    if older.is_empty():
-        return heads
-    read_at = pl.coalesce(since, pl.when(pl.col("place") >= 0).then(order.seen_ns()), 0)
-    last = older.select("group", name, read_at).sort(since, name).unique("group", keep="last")
-    return heads.update(last, on="group")
+    """Whether a head's `own_store` or `parent` is in the row's newest values."""
+    return pl.col(reference).is_not_null() & ~pl.col(REFERENCES[reference])
 
 
 def untouched(stored: pl.DataFrame) -> pl.DataFrame:

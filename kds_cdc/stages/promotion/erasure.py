@@ -6,6 +6,7 @@ import polars as pl
 
 from kds_cdc.backends.state import State
 from kds_cdc.model.entities import ORDERS
+from kds_cdc.model.frames import hexed
 from kds_cdc.stages.promotion.bodies import UnreadBodies
 
 # Inside a JSON string the quotes would be escaped, so this finds only the column itself, in both row images.
@@ -16,7 +17,7 @@ def orders_naming(events: pl.DataFrame, customers: Collection[str]) -> list[str]
     """The keys of the orders that name one of the customers, before or after any of these events."""
     orders = events.filter(pl.col("key").is_not_null(), table=ORDERS.name)
     named = orders.select("key", guid=pl.col("tail").cast(pl.String).str.extract_all(_NAMED)).explode("guid")
-    guid = pl.col("guid").str.extract(r'"([^"]+)"$').str.to_lowercase()
+    guid = hexed(named["guid"].str.extract(r'"([^"]+)"$')).str.to_lowercase()
     return named.filter(guid.is_in(list(customers)))["key"].unique().to_list()
 
 

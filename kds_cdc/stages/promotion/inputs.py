@@ -7,13 +7,14 @@ import msgspec
 import polars as pl
 
 from kds_cdc.backends import Backends
-from kds_cdc.model import events, order
+from kds_cdc.model import order
 from kds_cdc.model.batches import Batch
 from kds_cdc.model.decisions import Decision
-from kds_cdc.model.messages import IGNORED_CAUSES, Cause
+from kds_cdc.model.messages import Cause, Origin
 from kds_cdc.stages import landing
 from kds_cdc.stages.batching import first_within, within
 from kds_cdc.stages.landing import MESSAGE
+from kds_cdc.stages.promotion import rereading, source_databases
 from kds_cdc.stages.promotion.bodies import BODY_TEXT, UnreadBodies
 from kds_cdc.stages.promotion.outcomes import without_held
 
@@ -26,17 +27,16 @@ BODY_SHARES = 4
 """A pass reads its bodies in at most about this many shares. Each takes another scan, but a pass for each would write
 as many times the files."""
 
-_UNUSED = ("origin", "source", "attributes", "db")
+_UNUSED = ("source", "attributes")
 _HISTORY = pl.Schema(
     {"counted": pl.Boolean(), "deduplicated": pl.Boolean(), "attempts": pl.Int64(), "held_since": pl.Datetime("us")}
 )
-_SETTLED_CAUSES = [cause.value for cause in (*IGNORED_CAUSES, Cause.TOO_LARGE)]
 
 
 @dataclass(frozen=True)
 class Taken:
     messages: pl.DataFrame
-    """Landing's columns but the bodies, with `_HISTORY`, `place`, `discarded` and the row number `n`."""
+    """Landing's columns but the bodies, with `_HISTORY`, `place`, `baseline`, `discarded` and the row number `n`."""
     bodies: UnreadBodies
     landing_ids: Sequence[str] = field(default_factory=list)
     replayed_tenants: Collection[str] | None = None
@@ -111,17 +111,8 @@ def _prepared(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) 
     if not discarded.is_empty():
         marked = messages.join(discarded, on=MESSAGE, how="semi")["n"]
         messages = messages.with_columns(discarded=pl.col("n").is_in(marked.implode()))
-    return order.with_place(_reread(backends, messages, bodies))
-
-
-def _reread(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> pl.DataFrame:
-    """What could not be read at intake may be readable now, with a declared column type or in a later release."""
-    unread = ~pl.col("cause").is_in(_SETTLED_CAUSES) & ~pl.col("discarded")
-    unread &= pl.col("cause") != Cause.UNSUPPORTED_TABLE.value
-    if (rejected := messages.filter(unread)).is_empty():
-        return messages
-    parts = [messages.filter(~unread.fill_null(False))]
-    for share in bodies.of(rejected):
-        parsed = events.parse(landing.reader(backends), events.bodies(share))
-        parts.append(share.with_columns(parsed.drop(events.BODY)).select(messages.columns))
-    return pl.concat(parts).sort("n")
+    if not (outdated := messages.filter(rereading.is_due())).is_empty():
+        reread = [rereading.up_to_date(backends, share).select(messages.columns) for share in bodies.of(outdated)]
+        messages = pl.concat([messages.filter(~rereading.is_due()), *reread]).sort("n")
+    messages = source_databases.reject_others(messages, source_databases.of(backends, messages))
+    return order.with_place(messages.with_columns(baseline=pl.col("origin") == Origin.BASELINE.value)).drop("origin")

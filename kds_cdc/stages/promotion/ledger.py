@@ -1,5 +1,7 @@
 """The ledger: a Parquet file for each pass, with the promotion record of every message. It also finds duplicates."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from kds_cdc.backends import Backends
@@ -8,8 +10,9 @@ from kds_cdc.backends.state.index import Index
 from kds_cdc.errors import MissingObjectError
 from kds_cdc.model import lake, order
 from kds_cdc.model.events import IDENTITY
+from kds_cdc.model.messages import Outcome
 from kds_cdc.stages.landing import MESSAGE
-from kds_cdc.stages.promotion.election import ROW
+from kds_cdc.stages.promotion.contests import ROW
 
 COLUMNS = (*MESSAGE, *IDENTITY, "source_ms", "emitted_ns", "sound", "outcome", "cause", "store", "attempts", "counted")
 """`counted` is false where the message already had its outcome, as in a replay."""
@@ -23,25 +26,25 @@ def find_copies(backends: Backends, sound: pl.DataFrame, stored: pl.DataFrame) -
     copies = [firsts.filter("is_copy")["n"]]
 
     # Only an event that does not advance its row can have been seen before, so a healthy stream reads no ledger.
-    heads = order.with_place(stored).select(*ROW, "place", "source_ms", "server_id")
+    heads = order.with_place(stored).select(*ROW, "place", "source_ms", "server_id", "contested")
     advances = (
         (pl.col("place") > pl.col("place_right"))
         & (pl.col("source_ms") >= pl.col("source_ms_right"))
         & (pl.col("server_id") == pl.col("server_id_right"))
+        & ~pl.col("contested")
     )
     unproven = firsts.filter(~pl.col("is_copy"), ~pl.col("deduplicated"))
     behind = unproven.join(heads, on=ROW).filter(~advances.fill_null(False)).select(firsts.columns)
     suspects = pl.concat([behind, unproven.filter(pl.col("key").is_null())])
-    for batch_id in _covering(backends.state.index, suspects["place"].sort()):
-        try:
-            seen = parquet.scan(backends.lake.get([lake.ledger_key(batch_id)])).filter("sound").select(IDENTITY)
-            copies.append(suspects.join(seen.collect(), on=IDENTITY, how="semi", nulls_equal=True)["n"])
-        except (
-            MissingObjectError,
-            pl.exceptions.PolarsError,
-        ):  # a copy that passes for new changes nothing but the counts
-            backends.state.index.remove_ledgers([batch_id])
+    for seen in _covering(backends, suspects, pl.col("sound")):
+        copies.append(suspects.join(seen, on=IDENTITY, how="semi", nulls_equal=True)["n"])
     return pl.concat(copies)
+
+
+def promoted_among(backends: Backends, messages: pl.DataFrame) -> pl.Series:
+    """The `n` of each message that has been counted as promoted."""
+    records = _covering(backends, messages, pl.col("counted") & (pl.col("outcome") == Outcome.PROMOTED.value))
+    return pl.concat([messages["n"].clear(), *(messages.join(one, on=MESSAGE, how="semi")["n"] for one in records)])
 
 
 def encode(messages: pl.DataFrame, batch_id: str) -> dict[str, bytes]:
@@ -55,10 +58,16 @@ def register(index: Index, messages: pl.DataFrame, batch_id: str) -> None:
         index.add_ledger(batch_id, first, last)
 
 
-def _covering(index: Index, places: pl.Series) -> list[str]:
-    """The ledgers whose range holds one of the sorted places."""
-    if places.is_empty():
-        return []
+def _covering(backends: Backends, messages: pl.DataFrame, wanted: pl.Expr) -> Iterator[pl.DataFrame]:
+    """The wanted records of each ledger whose range holds the place of one of the messages."""
+    if (places := messages["place"].sort()).is_empty():
+        return
+    index = backends.state.index
     ledgers = index.ledgers(places[0], places[-1])
     before, through = places.search_sorted(ledgers["first_place"]), places.search_sorted(ledgers["last_place"], "right")
-    return ledgers.filter(through > before)["batch_id"].to_list()
+    for batch_id in ledgers.filter(through > before)["batch_id"]:
+        try:
+            records = parquet.scan(backends.lake.get([lake.ledger_key(batch_id)]))
+            yield records.filter(wanted).select(*MESSAGE, *IDENTITY).collect()
+        except (MissingObjectError, pl.exceptions.PolarsError):  # without it, only the counts are off
+            index.remove_ledgers([batch_id])

@@ -11,19 +11,23 @@ from kds_cdc.model.batches import Layer, now
 from kds_cdc.model.messages import IGNORED_CAUSES, Cause, Outcome
 from kds_cdc.stages import landing
 from kds_cdc.stages.landing import MESSAGE, TRANSPORT_IDS
-from kds_cdc.stages.promotion.election import ROW
+from kds_cdc.stages.promotion.contests import ROW
 
 _IS_HELD = pl.col("outcome").is_in([Outcome.WAITING.value, Outcome.QUARANTINED.value])
+IS_REJECTED = _IS_HELD & ~pl.col("sound")
 _DIAGNOSTICS = ("outcome", "cause", "detail", "table", "op", "key", "store", "parent", "landed_at")
 
 
 def decide(messages: pl.DataFrame, copies: pl.Series, heads: pl.DataFrame, ignored: Collection[str]) -> pl.DataFrame:
     """Add `outcome`, and `store` for rows. All of a row's messages go where its newest version goes."""
     cause = pl.col("cause")
-    is_listed = pl.col("table").is_in(list(ignored)) & (cause == Cause.UNSUPPORTED_TABLE.value)
+    is_foreign = cause == Cause.OTHER_DATABASE.value
+    names = ("table", pl.format("{}.{}", "db", "table"), pl.format("{}.*", "db"))
+    is_listed = pl.concat_list(names).list.eval(pl.element().is_in(list(ignored))).list.any()
+    listed = messages.filter(is_foreign | (cause == Cause.UNSUPPORTED_TABLE.value)).filter(is_listed)["n"].implode()
     routes = heads.select(*ROW, "store", "unrouted", cause=pl.lit(None, pl.String))
     outcome = (
-        pl.when(cause.is_in([one.value for one in IGNORED_CAUSES]) | is_listed | pl.col("discarded"))
+        pl.when(cause.is_in([one.value for one in IGNORED_CAUSES]) | pl.col("n").is_in(listed) | pl.col("discarded"))
         .then(pl.lit(Outcome.IGNORED.value))
         .when(cause.is_not_null())
         .then(pl.lit(Outcome.QUARANTINED.value))
@@ -37,13 +41,22 @@ def decide(messages: pl.DataFrame, copies: pl.Series, heads: pl.DataFrame, ignor
     return messages.with_columns(outcome=outcome, sound=cause.is_null()).with_columns(
         cause=pl.coalesce(cause, pl.when(_IS_HELD).then("unrouted")),
         store=pl.when("sound").then("store").otherwise("own_store"),  # what a rejected message says, to find it by
-        deduplicated=pl.col("sound"),
+        table=pl.when(is_foreign).then(names[1]).otherwise("table"),
+        # A message that was promoted once must not pass for a copy of itself when it is redriven.
+        deduplicated=pl.col("sound") | pl.col("deduplicated"),
     )
+
+
+def with_taken_back(messages: pl.DataFrame, promoted: pl.Series) -> pl.DataFrame:
+    """In a replay, a message that was promoted and is now rejected is counted again, as quarantined."""
+    return messages.with_columns(counted=pl.col("n").is_in(promoted.implode()))
 
 
 def save(state: State, messages: pl.DataFrame, heads: pl.DataFrame, batch_id: str, *, is_replay: bool) -> None:
     """Call in the pass's transaction."""
-    held = messages.clear() if is_replay else messages.filter(_IS_HELD)
+    held = messages.filter(_IS_HELD & pl.col("counted") if is_replay else _IS_HELD)
+    if is_replay and held.height:
+        state.counters.add(Outcome.PROMOTED.value, -held.height)
     state.held.remove(messages.filter(pl.col("attempts") > 0).select(MESSAGE).iter_rows())
     _hold(state, held, batch_id)
     for outcome, count in messages.filter("counted", ~_IS_HELD)["outcome"].value_counts().sort("outcome").iter_rows():
@@ -67,7 +80,13 @@ def save(state: State, messages: pl.DataFrame, heads: pl.DataFrame, batch_id: st
         _hold(state, stand_ins, batch_id)
 
     heartbeat = pl.col("landed_at").filter(pl.col("cause") == Cause.HEARTBEAT.value).max().dt.epoch("ms")
-    newest = messages.select(heartbeat.alias(HEARTBEAT_COUNTER), pl.col("source_ms").max().alias(SOURCE_TIME_COUNTER))
+    # One timestamp in the future must not stand as the newest change until then.
+    made_ms = (
+        pl.min_horizontal("source_ms", pl.col("emitted_ns").replace(0, None) // 10**6)
+        .filter(pl.col("source_ms") > 0)
+        .max()
+    )
+    newest = messages.select(heartbeat.alias(HEARTBEAT_COUNTER), made_ms.alias(SOURCE_TIME_COUNTER))
     for name, value in newest.row(0, named=True).items():
         if value is not None:
             state.counters.raise_to(name, value)

@@ -6,7 +6,7 @@ import polars as pl
 
 from kds_cdc.backends.state import State
 from kds_cdc.model.messages import Cause
-from kds_cdc.stages.promotion.election import ROW
+from kds_cdc.stages.promotion.contests import ROW
 
 _MOVED = pl.col("store").ne_missing(pl.col("old_store"))
 _WAS_UNPLACED = pl.col("id").is_not_null() & ~pl.col("old_placed")

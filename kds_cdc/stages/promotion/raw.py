@@ -1,7 +1,10 @@
 """Tenant RAW records, a file for each tenant, entity and pass.
 
-`kind` is `event` for a promoted message. The other two are outside the outcome counts: a `restatement` repeats a row's
-newest message because the row has moved here or was truncated, and a `retraction` says that the row has left.
+`kind` is `event` for a promoted message. The other two are outside the outcome counts. A `restatement` repeats a
+version because the row has moved here, was truncated, or has had its versions put in order. A `retraction` says that
+the row has left.
+
+A row's versions are in the order of `order.in_raw`. Where the evidence conflicts, each has a `sequence` that says so.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,15 +22,18 @@ from kds_cdc.model.messages import Outcome
 from kds_cdc.model.tenants import Tenant
 from kds_cdc.stages import landing
 from kds_cdc.stages.landing import MESSAGE, TRANSPORT_IDS
+from kds_cdc.stages.promotion import rereading
 from kds_cdc.stages.promotion.bodies import UnreadBodies
-from kds_cdc.stages.promotion.election import ROW
+from kds_cdc.stages.promotion.contests import ROW, message_name, message_named
 
 EVENT, RESTATEMENT, RETRACTION = "event", "restatement", "retraction"
 
 _FILE = ("tenant_id", "table")
+_HAS_ARRIVED = pl.col("id").is_not_null() & (~pl.col("old_placed") | (pl.col("store") != pl.col("old_store")))
+"""A known row is new to its tenant, which gets all of its versions."""
 _OF_MESSAGE = ("landed_at", *TRANSPORT_IDS, "size")
 _OF_VERSION = (*MESSAGE, *ROW, *order.ORDER_COLUMNS)
-_COLUMNS = ("tenant_id", "kind", "current", "deleted", "claimant", *_OF_VERSION, *_OF_MESSAGE)
+_COLUMNS = ("tenant_id", "kind", "current", "deleted", "claimant", "sequence", *_OF_VERSION, *_OF_MESSAGE)
 
 
 def records(
@@ -39,7 +45,11 @@ def records(
 ) -> tuple[pl.DataFrame, UnreadBodies]:
     """This pass's records, by entity and tenant, and their bodies. The later layers apply the `current` ones."""
     heads = heads.with_columns(deleted=(pl.col("op") == DELETE) | pl.col("truncated"))
-    newest = heads.lazy().filter("placed").select(*IDENTITY, "claimant", "deleted", current=True)
+    newest = (
+        heads.lazy()
+        .filter("placed", pl.col("values_from").is_null())
+        .select(*IDENTITY, "claimant", "deleted", current=True)
+    )
     is_event = pl.col("counted") | (replayed is not None)
     is_wanted = pl.lit(True) if replayed is None else pl.col("store").is_in(list(replayed))
     chosen = (
@@ -60,14 +70,23 @@ def records(
         .collect()
     )
     events = messages.select(*_OF_VERSION, *_OF_MESSAGE)[chosen["at"]].hstack(chosen)
+    is_due = pl.col("write") | (pl.col("placed") & pl.col("contested") & pl.col("touched") & is_wanted)
+    due = heads.filter(is_due)
+    versions = _versions(due.filter(pl.col("contested") | _HAS_ARRIVED))
+    events = events.join(versions.select(*MESSAGE, "sequence"), on=MESSAGE, how="left", maintain_order="left")
     parts = [events]
 
-    unwritten = heads.filter("write").join(events.select(*ROW, "current").filter("current"), on=ROW, how="anti")
-    if not unwritten.is_empty():
-        older = landing.read_messages(backends, unwritten.select(MESSAGE).rows())
-        bodies = replace(bodies, scan=pl.concat([bodies.scan, older.lazy()]))
-        restated = unwritten.join(older.select(*MESSAGE, *_OF_MESSAGE), on=MESSAGE, validate="1:1")
-        parts.append(restated.with_columns(tenant_id="store", kind=pl.lit(RESTATEMENT), current=True))
+    # A copy of the newest message will do, unless it has to carry a sequence.
+    current = events.select(*ROW, *MESSAGE, "current").filter("current")
+    plain = due.filter(~pl.col("contested")).join(current, on=ROW, how="anti")
+    unwritten = pl.concat([plain, due.filter("contested").join(current, on=MESSAGE, how="anti")])
+    older = versions.filter(~pl.col("is_head")).join(events, on=MESSAGE, how="anti")
+    if unwritten.height or older.height:
+        restated = _restatements(
+            backends, unwritten.join(versions.select(*MESSAGE, "sequence"), on=MESSAGE, how="left"), older
+        )
+        bodies = replace(bodies, scan=pl.concat([bodies.scan, restated.select(landing.SCHEMA.names()).lazy()]))
+        parts.append(restated)
 
     if not (left := heads.filter("retract")).is_empty():
         left = left.with_columns(pl.lit(None, messages.schema[name]).alias(name) for name in _OF_MESSAGE)
@@ -78,11 +97,41 @@ def records(
                 current=True,
                 deleted=True,
                 claimant=pl.lit(None, pl.String),
+                sequence=pl.lit(None, pl.Int64),
                 landed_at=now(),
             )
         )
     found = pl.concat(part.select(_COLUMNS) for part in parts)
     return found if len(parts) == 1 else found.sort("table", "tenant_id", maintain_order=True), bodies
+
+
+def _versions(heads: pl.DataFrame) -> pl.DataFrame:
+    """The message of each version of these rows, with its `sequence` if the row is contested."""
+    names = pl.concat_str("older", message_name(), separator=" ", ignore_nulls=True).str.split(" ")
+    listed = heads.select(
+        "store", "contested", name=names, count=names.list.len(), sequence=pl.int_ranges(1, names.list.len() + 1)
+    )
+    return listed.explode("name", "sequence").select(
+        "store",
+        **message_named(pl.col("name")),
+        is_head=pl.col("sequence") == pl.col("count"),
+        sequence=pl.when("contested").then("sequence"),
+    )
+
+
+def _restatements(backends: Backends, heads: pl.DataFrame, older: pl.DataFrame) -> pl.DataFrame:
+    """With all of landing's columns. An older version whose landing object is gone is left out."""
+    heads = heads.with_columns(**message_named(pl.coalesce("values_from", message_name())), current=True)
+    of_heads = heads.select("store", "sequence", "current", "deleted", "claimant", *_OF_VERSION)
+    newest = landing.read_messages(backends, heads.select(MESSAGE).rows()).drop(*ROW, *order.ORDER_COLUMNS)
+    earlier = pl.concat([landing.SCHEMA.to_frame(), *landing.pieces(backends, older, skip_missing=True)])
+    earlier = rereading.up_to_date(backends, earlier.with_columns(discarded=False)).drop("discarded")
+    of_older = older.select(*MESSAGE, "store", "sequence", current=False).join(earlier, on=MESSAGE)
+    parts = [
+        of_older.filter(pl.col("cause").is_null()).with_columns(deleted=pl.col("op") == DELETE),
+        of_heads.join(newest, on=MESSAGE, validate="1:1"),
+    ]
+    return pl.concat(parts, how="diagonal").with_columns(tenant_id="store", kind=pl.lit(RESTATEMENT))
 
 
 def batches(records: pl.DataFrame, batch_id: str) -> list[Batch]:
@@ -92,6 +141,18 @@ def batches(records: pl.DataFrame, batch_id: str) -> list[Batch]:
         Batch(batch_id, Layer.TENANT_RAW, **row)
         for row in figures.agg(upstream_ids=upstream_ids, **landing.extent()).iter_rows(named=True)
     ]
+
+
+def decode(files: Sequence[bytes]) -> pl.DataFrame:
+    return arrow.decode(files, added=pl.Schema({"sequence": pl.Int64()}))
+
+
+def distinct_versions(records: pl.DataFrame) -> pl.DataFrame:
+    """One record for each version of a row, with its `place` and its newest `sequence`. Each row's are oldest first."""
+    numbered_at = pl.col("revision").filter(pl.col("sequence").is_not_null()).max().over(IDENTITY)
+    is_kept = numbered_at.is_null() | (pl.col("sequence").is_not_null() & (pl.col("revision") == numbered_at))
+    kept = records.filter(pl.col("kind") != RETRACTION).filter(is_kept).sort("revision", "current")
+    return order.with_place(kept.unique((*IDENTITY, "sequence"), keep="last")).sort(*ROW, *order.in_raw())
 
 
 def encode(

@@ -1,0 +1,28 @@
+"""What landing says of a message is only a cache of its bytes, which are read again when it may be out of date."""
+
+import polars as pl
+
+from kds_cdc.backends import Backends
+from kds_cdc.model import events
+from kds_cdc.model.messages import Cause
+from kds_cdc.stages import landing
+
+_NEVER_READ = [Cause.CONTROL.value, Cause.TOO_LARGE.value]
+_BY_THE_SETTINGS = [Cause.UNDECODABLE_VALUE.value, Cause.UNSAFE_SCHEMA.value]
+"""A column type that has been declared since can make these readable."""
+
+
+def is_due() -> pl.Expr:
+    """Over landing's columns and `discarded`."""
+    cause = pl.col("cause").fill_null("")
+    is_given_up = pl.col("discarded") & (cause != "")
+    is_outdated = pl.col("parser").ne_missing(events.PARSER) | cause.is_in(_BY_THE_SETTINGS)
+    return is_outdated & ~cause.is_in(_NEVER_READ) & ~is_given_up
+
+
+def up_to_date(backends: Backends, messages: pl.DataFrame) -> pl.DataFrame:
+    """The messages, which have their bodies, with what those say now. Their order changes."""
+    if (due := messages.filter(is_due())).is_empty():
+        return messages
+    parsed = events.parse(landing.reader(backends), events.bodies(due))
+    return pl.concat([messages.filter(~is_due()), due.with_columns(parsed.drop(events.BODY))])
