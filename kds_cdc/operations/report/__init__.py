@@ -1,5 +1,6 @@
 """One HTML page of kitchen performance and pipeline health. It loads nothing, so it can be mailed or archived."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ RANKED = 10
 """How many stores or stations a chart names. The table has every store."""
 _BINS = 24
 _TONES = {"waiting": "warning", "quarantined": "critical", "duplicate": "quiet", "ignored": "quiet"}
+_MEDIAN_AND_P90 = ("", "light")
+_WITHIN_TARGET_AND_ALL = ("ok", "")
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,17 @@ def _kitchen_charts(kitchens: Kitchens, target: int) -> dict[str, Chart]:
     stations = sorted(kitchens.by_station.items(), key=lambda station: (-station[1].orders, str(station[0])))[:RANKED]
     kitchens.stores.sort(key=lambda store: (-(store["median_ticket_seconds"] or 0), store["tenant_id"]))
     slowest = (
-        Mark(store["tenant_id"], (store["median_ticket_seconds"], store["p90_ticket_seconds"]), store["company_id"])
+        Mark(
+            store["tenant_id"],
+            (store["median_ticket_seconds"], store["p90_ticket_seconds"]),
+            store["company_id"],
+            _MEDIAN_AND_P90,
+        )
         for store in kitchens.stores[:RANKED]
     )
+    # Rounded up, so that a median half a second over the target does not count as within it.
     medians = Counter(
-        round(median) for store in kitchens.stores if (median := store["median_ticket_seconds"]) is not None
+        math.ceil(median) for store in kitchens.stores if (median := store["median_ticket_seconds"]) is not None
     )
     return {
         "orders_by_hour": _orders(hours),
@@ -89,7 +98,10 @@ def _orders(groups: Iterable[tuple[str, Tickets]]) -> Chart:
 
 
 def _times(groups: Iterable[tuple[str, Tickets]], target: int) -> Chart:
-    marks = (Mark(label, (one.percentile(0.5), one.percentile(0.9)), f"{one.orders:,} orders") for label, one in groups)
+    marks = (
+        Mark(label, (one.percentile(0.5), one.percentile(0.9)), f"{one.orders:,} orders", _MEDIAN_AND_P90)
+        for label, one in groups
+    )
     return charts.times(marks, target)
 
 
@@ -105,7 +117,7 @@ def _histogram(by_seconds: list[tuple[int, int]], target: int) -> Chart:
         within[place] += count if seconds <= target else 0
     labels = [*(duration(place * width) for place in range(last)), f"{duration(last * width)}+"]
     return charts.counts(
-        Mark(label, (within[place], bins[place]), "and up (within target / all)", "ok")
+        Mark(label, (within[place], bins[place]), "and up (within target / all)", _WITHIN_TARGET_AND_ALL)
         for place, label in enumerate(labels)
     )
 
@@ -113,10 +125,12 @@ def _histogram(by_seconds: list[tuple[int, int]], target: int) -> Chart:
 def _health_charts(health: Status, max_lag: float) -> dict[str, Chart]:
     outcomes = {name: count for name, count in health.figures.events.items() if name != "landed"}
     lags = (
-        Mark(layer, [lag.lag_seconds], f"{lag.rows:,} rows to take", "warning" if lag.lag_seconds > max_lag else "")
+        Mark(layer, [lag.lag_seconds], f"{lag.rows:,} rows to take", ["warning" if lag.lag_seconds > max_lag else ""])
         for layer, lag in health.figures.layers.items()
     )
     return {
-        "outcomes": charts.counts(Mark(name, [count], tone=_TONES.get(name, "")) for name, count in outcomes.items()),
+        "outcomes": charts.counts(
+            Mark(name, [count], tones=[_TONES.get(name, "")]) for name, count in outcomes.items()
+        ),
         "lag": charts.times(lags, max_lag),
     }

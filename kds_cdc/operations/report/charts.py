@@ -15,7 +15,13 @@ class Mark:
     values: Sequence[float | None]
     """Drawn over each other, the first in front."""
     note: str = ""
-    tone: str = ""
+    tones: Sequence[str] = ("",)
+    """For each value, the CSS class that colours it. The chart's key says what each colour means."""
+
+    @property
+    def fills(self) -> list[tuple[float, str]]:
+        """Each value that has a length, with its tone, from back to front."""
+        return [(value, tone) for value, tone in zip(self.values, self.tones, strict=True) if value][::-1]
 
 
 @dataclass(frozen=True)
