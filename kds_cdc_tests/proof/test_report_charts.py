@@ -10,6 +10,7 @@ from kds_cdc_tests.source.binlog import Binlog
 
 NOON = 1_749_988_800
 FIVE_HOURS = 18_000
+"""The default target is 600 seconds."""
 
 _READ_CHART = """figure => {
   const colour = element => getComputedStyle(element).backgroundColor;
@@ -35,7 +36,7 @@ def read_chart(tab, title):
 
 @pytest.fixture
 def report(home, tmp_path, request):
-    """`report(store=[ticket seconds, ...])` opens their report, and gives a reader of its charts. The target is ten minutes."""
+    """`report(store=[ticket seconds, ...])` opens their report, and gives a reader of its charts."""
 
     def open_report(**tickets):
         log, bodies, created = Binlog(), [], {"create_time": NOON, "create_local_time": NOON}
