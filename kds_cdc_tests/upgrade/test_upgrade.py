@@ -93,7 +93,7 @@ def carry_on(installation):
     assert_rows(installation, ORDERS_LATER)
 
 
-def test_it_finishes_the_old_work_deduplicates_and_carries_on(old_installation):
+def test_it_finishes_the_old_work_carries_on_and_deduplicates(old_installation):
     assert any("-compacted-" in key for key in old_installation.keys("landing"))
     assert outcomes() == OUTCOMES
 
@@ -103,15 +103,18 @@ def test_it_finishes_the_old_work_deduplicates_and_carries_on(old_installation):
     assert (finished["landed"], finished["pending"], finished["waiting"]) == (OUTCOMES["landed"], 0, 2)
     kds("verify")
 
-    again = story.LOADED + story.QUEUED + story.PENDING
-    old_installation.ingest([*again, *map(story.resent, again)])
-    assert Counter(outcomes()) - Counter(finished) == {"landed": 2 * len(again), "duplicate": 2 * len(again)}
-
     carry_on(old_installation)
     kds("quarantine", "redrive")
     unsupported = [("unsupported_table", table) for table in NOT_LOADED]
     assert quarantined() == [("invalid_json", ""), ("undecodable_value", "items"), *unsupported]
-    assert outcomes()["waiting"] == 0
+    before = outcomes()
+    assert before["waiting"] == 0
+
+    # Last, because a copy of an old message could put back what a migration has lost.
+    again = story.LOADED + story.QUEUED + story.PENDING
+    old_installation.ingest([*again, *map(story.resent, again)])
+    assert Counter(outcomes()) - Counter(before) == {"landed": 2 * len(again), "duplicate": 2 * len(again)}
+    assert_rows(old_installation, ORDERS_LATER)
     kds("verify")
 
 
