@@ -57,9 +57,9 @@ def _is_outvoted(version: Version, contenders: Sequence[Version]) -> bool:
 
 
 def _is_continued(version: Version, contenders: Sequence[Version]) -> bool:
-    """A row can return to earlier values, so a change that plainly follows another such version proves nothing."""
+    """A row can return to earlier values, so a change that likely follows another such version proves nothing."""
     return not version.is_history and any(
-        not any(change.is_plainly_after(other) and change.continues(other) for other in contenders)
+        not any(change.continues(other) and change.is_likely_after(other) for other in contenders if other not in (version, change))
         for change in contenders
         if change is not version and change.continues(version) and _can_follow(change, version)
     )

@@ -147,7 +147,7 @@ def test_table_and_column_names_match_in_any_case(home, schema):
         log.send("SIGNALS", {"id": 1}),
     ]
     feed(backends, bodies)
-    assert query(backends, "SELECT tenant_id, note FROM staging.kds_orders") == [{"tenant_id": "b", "note": "second"}]
+    assert query(backends, "SELECT tenant_id, note AS n FROM staging.kds_orders") == [{"tenant_id": "b", "n": "second"}]
     assert staged(backends, "items", "tenant_id") == {"i": "b", "j": "b"}
     assert outcomes(backends) == {"promoted": 4, "ignored": 1}
 
