@@ -1,5 +1,7 @@
 """Errors, grouped by what the caller should do. Their text never holds row contents or secrets."""
 
+from collections.abc import Collection
+
 
 class KdsError(Exception):
     """Something that an operator can act on. The CLI prints the text without a traceback."""
@@ -13,6 +15,19 @@ class UnavailableError(KdsError):
     """A back end is down, full or refusing us. No tenant is at fault: stop, and try again later."""
 
 
+class DeniedError(UnavailableError):
+    """A back end refuses access to one place. A sweep finds out which tenants need that place, and stops only them."""
+
+
+class ObjectsDeniedError(DeniedError):
+    """The place is a folder or prefix of an object store."""
+
+    def __init__(self, text: str, keys: Collection[str] = ()) -> None:
+        super().__init__(text)
+        self.keys = keys
+        """From `put` and `delete`, the keys that were refused. The call has dealt with all its other keys."""
+
+
 class ConflictError(KdsError):
     """Another worker has taken this work over. Stop without committing."""
 
@@ -23,6 +38,10 @@ class MissingObjectError(KdsError):
 
 class StatementError(KdsError):
     """The warehouse refused a statement. One tenant's data may be at fault."""
+
+
+class WarehouseMemoryError(StatementError):
+    """A statement passed the memory limit that we gave the warehouse. Try again after `Warehouse.allow_more_memory`."""
 
 
 def describe(error: BaseException) -> str:

@@ -1,5 +1,8 @@
 """The shape of every object key. Only checked ids and our own names go into one."""
 
+from hashlib import sha256
+from posixpath import basename, dirname
+
 from kds_cdc.model.batches import Layer
 from kds_cdc.model.entities import ENTITIES
 from kds_cdc.model.tenants import Tenant
@@ -15,6 +18,7 @@ POINTER_PREFIX = "current/"
 POINTER_NAME = "symlink.txt"
 LEDGER_PREFIX = "ledger/"
 ARCHIVE_PREFIX = "history/"
+UNDELIVERED_PREFIX = "undelivered/"
 
 
 def _day(batch_id: str) -> str:
@@ -47,6 +51,18 @@ def raw_key(tenant: Tenant, entity: str, batch_id: str) -> str:
     return f"{folder}/entity={entity}/events.{FORMAT}.arrows.zst"
 
 
+def undelivered_key(key: str) -> str:
+    """Where a RAW file waits while its key is refused. A policy may deny every key that holds the tenant's id."""
+    batch_id, entity, tenant_id = (partition(key, name) for name in ("batch_id", "entity", "tenant_id"))
+    digest = sha256(tenant_id.encode()).hexdigest()[:32]
+    return f"{UNDELIVERED_PREFIX}batch_id={batch_id}/entity={entity}/{digest}/{basename(key)}"
+
+
+def delivered_key(tenant: Tenant, key: str) -> str:
+    """The reverse of `undelivered_key`."""
+    return f"{dirname(raw_key(tenant, partition(key, 'entity'), partition(key, 'batch_id')))}/{basename(key)}"
+
+
 def load_prefix(tenant: Tenant) -> str:
     return f"load/{tenant.path}/"
 
@@ -76,7 +92,8 @@ def empty_day_key(batch_id: str) -> str:
 def possible_keys(layer: Layer, tenant: Tenant, batch_id: str) -> list[str]:
     """What an unfinished batch may have left behind. The export cleans each day when it next writes it."""
     if layer is Layer.TENANT_RAW:
-        return [ledger_key(batch_id), *(raw_key(tenant, entity, batch_id) for entity in ENTITIES)]
+        keys = [raw_key(tenant, entity, batch_id) for entity in ENTITIES]
+        return [ledger_key(batch_id), *keys, *map(undelivered_key, keys)]
     return [load_key(tenant, entity, batch_id) for entity in ENTITIES] if layer is Layer.NORMALIZED_LOAD else []
 
 

@@ -69,8 +69,12 @@ def start_sweeps(context: dg.SensorEvaluationContext, backends: dg.ResourceParam
 
 def _due_retries(backends: Backends) -> list[str]:
     """Failed tenants share a run of their own, so that finding the faulty ones again slows nobody else."""
+    from kds_cdc.backends.state.tenants import LAST_RETRY_SECONDS
+
     state = backends.state
-    rested = {tenant_id for tenant_id, failure in state.tenants.failing().items() if failure.retry_at <= now()}
+    waits = {one: (failure.retry_at - now()).total_seconds() for one, failure in state.tenants.failing().items()}
+    # A wait beyond the longest was set by a clock that was ahead.
+    rested = {tenant_id for tenant_id, seconds in waits.items() if not 0 < seconds <= LAST_RETRY_SECONDS}
     behind = {queued.tenant_id for queued in state.batches.backlog()} if rested else set()
     return sorted((rested & behind) - state.tenants.paused())
 
@@ -86,7 +90,7 @@ def _is_taken(instance: dg.DagsterInstance, shard: str) -> bool:
     records = instance.get_run_records(dg.RunsFilter(job_name=sweep_job.name, tags={SHARD_TAG: shard}), limit=1)
     if not records:
         return False
-    run, age = records[0].dagster_run, time.time() - records[0].update_timestamp.timestamp()
+    run, age = records[0].dagster_run, abs(time.time() - records[0].update_timestamp.timestamp())
     if run.status is dg.DagsterRunStatus.QUEUED:
         # Another would only queue up behind it.
         return True

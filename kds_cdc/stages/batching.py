@@ -8,7 +8,7 @@ from typing import TypeVar
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.state.leases import Lease
-from kds_cdc.errors import ConflictError, KdsError, describe
+from kds_cdc.errors import ConflictError, KdsError, ObjectsDeniedError, describe
 from kds_cdc.model import lake
 from kds_cdc.model.batches import Batch, Layer
 from kds_cdc.model.curated_tables import TABLES
@@ -27,15 +27,15 @@ class Job:
     tenants: dict[str, Tenant]
     inputs: Sequence[Batch]
     outputs: dict[str, Batch]
-
-    @property
-    def database(self) -> str:
-        """From staging on, a job's tenants share one."""
-        return next(iter(self.tenants.values())).database
+    database: str
+    """From staging on, a job's tenants share one."""
 
     @property
     def rebuilt(self) -> list[str]:
         return [tenant_id for tenant_id, batch in self.outputs.items() if batch.rebuild]
+
+
+Stage = Callable[[Backends, Job], None]
 
 
 def within(items: Sequence[T], cap: float, size: Callable[[T], int]) -> Iterator[list[T]]:
@@ -81,12 +81,13 @@ def _take_back(backends: Backends, batches: Sequence[Batch]) -> None:
     tenants = state.tenants.all()
     for batch in batches:
         tenant = tenants[str(batch.tenant_id)]
-        store.delete(lake.possible_keys(batch.layer, tenant, batch.id))
-        if batch.layer is Layer.EXPORT:
-            listed = store.walk([lake.export_prefix(tenant, table) for table in TABLES])
-            own = {found.key for found in listed if lake.partition(found.key, "batch_id") == batch.id}
-            own -= state.garbage.listed(own)  # readers may still be fetching those
-            store.delete([key for key in own if not _is_published(store, tenant, key)])
+        with suppress(ObjectsDeniedError):  # housekeeping finds this tenant's files later
+            store.delete(lake.possible_keys(batch.layer, tenant, batch.id))
+            if batch.layer is Layer.EXPORT:
+                listed = store.walk([lake.export_prefix(tenant, table) for table in TABLES])
+                own = {found.key for found in listed if lake.partition(found.key, "batch_id") == batch.id}
+                own -= state.garbage.listed(own)  # readers may still be fetching those
+                store.delete([key for key in own if not _is_published(store, tenant, key)])
 
 
 def _is_published(store: ObjectStore, tenant: Tenant, key: str) -> bool:

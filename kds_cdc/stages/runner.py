@@ -1,7 +1,8 @@
 """Cutting queued batches into jobs, and running them so that a tenant's failure stops no other."""
 
 import threading
-from collections import defaultdict
+import traceback
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -9,15 +10,16 @@ from functools import partial
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
-from kds_cdc.errors import ConflictError, UnavailableError, describe
+from kds_cdc.errors import MissingObjectError, ObjectsDeniedError, UnavailableError, WarehouseMemoryError, describe
 from kds_cdc.model.batches import Batch, Failures, Layer, Observer, new_batch_id
 from kds_cdc.stages import batching, second_process, staging
-from kds_cdc.stages.batching import Job
+from kds_cdc.stages.batching import Job, Stage
 from kds_cdc.stages.curate import curate
 from kds_cdc.stages.export import export
 from kds_cdc.stages.normalize import normalize
+from kds_cdc.stages.probe import Probe, stops_everyone
+from kds_cdc.stages.promotion import raw_files
 
-Stage = Callable[[Backends, Job], None]
 STAGES: dict[Layer, Stage] = {
     Layer.NORMALIZED_LOAD: normalize,
     Layer.STAGING: staging.stage,
@@ -26,6 +28,8 @@ STAGES: dict[Layer, Stage] = {
 }
 _SHARES = {Layer.NORMALIZED_LOAD: 0.6, Layer.STAGING: 1.5, Layer.CURATED: 1, Layer.EXPORT: 2}
 """How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
+MAX_FAILURES_IN_A_ROW = 20
+"""Bounds the cost of a shared fault that shows only with rows. The next run gets further, as these then don't count."""
 
 
 class Runner:
@@ -35,6 +39,8 @@ class Runner:
         self._backends, self._lease, self._observer, self._not_to_export = backends, lease, observer, not_to_export
         self._tenants = backends.state.tenants.all()
         self._observing = threading.Lock()
+        self._were_failing = set(backends.state.tenants.failing())
+        self._failed_in_a_row: Counter[Layer] = Counter()
         self.failures: Failures = {}
 
     def through(self, layers: Sequence[Layer], tenant_ids: Set[str]) -> None:
@@ -91,33 +97,65 @@ class Runner:
                     yield [batch for own in group for batch in own]
 
     def _attempt(self, layer: Layer, inputs: Sequence[Batch], stage: Stage) -> None:
-        """When a job fails, halve it until the tenants at fault stand alone."""
+        """Run a job. If it fails, find out whether the fault is everyone's, its database's or some tenants' own."""
         by_tenant = {one: own for one, own in _by_tenant(inputs).items() if one not in self.failures}
-        if not by_tenant:
+        if not by_tenant or (error := self._try(layer, by_tenant, stage)) is None:
             return
+        database = self._tenants[next(iter(by_tenant))].database
+        if fault := Probe(self._backends, self._lease, layer, stage).fault_of(database):
+            self.failures |= dict.fromkeys(by_tenant, f"{layer}: {describe(fault)}")
+        else:
+            self._isolate(layer, by_tenant, stage, error)
+
+    def _isolate(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage, error: Exception) -> None:
+        """Halve a job that has failed, until the tenants at fault stand alone."""
+        tenants = list(by_tenant.items())
+        if len(tenants) == 1:
+            self._blame(layer, tenants[0][0], error)
+            return
+        for half in map(dict, (tenants[: len(tenants) // 2], tenants[len(tenants) // 2 :])):
+            if again := self._try(layer, half, stage):
+                self._isolate(layer, half, stage, again)
+
+    def _blame(self, layer: Layer, tenant_id: str, error: Exception) -> None:
+        self.failures[tenant_id] = f"{layer}: {describe(error)}"
+        # A file that is missing or denied is one tenant's. A tenant that was failing before is no news either.
+        if not isinstance(error, MissingObjectError | ObjectsDeniedError) and tenant_id not in self._were_failing:
+            self._failed_in_a_row[layer] += 1
+        if self._failed_in_a_row[layer] >= MAX_FAILURES_IN_A_ROW:
+            raise UnavailableError(
+                f"{MAX_FAILURES_IN_A_ROW} tenants in a row failed in {layer}, so the run has stopped. The last error:"
+                f" {describe(error)}"
+            )
+
+    def _try(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage) -> Exception | None:
+        """Returns an error that may be a tenant's, and raises one that cannot be."""
         try:
             finished = self._run(layer, by_tenant, stage)
-        except (UnavailableError, ConflictError):
-            raise
         except Exception as error:
-            groups = list(by_tenant.values())
-            if len(groups) == 1:
-                self.failures[next(iter(by_tenant))] = f"{layer}: {describe(error)}"
-                return
+            if stops_everyone(error):
+                raise
+            failure = error
         else:
+            self._failed_in_a_row[layer] = 0
             with self._observing:
                 self._observer(finished)
-            return
-        for half in (groups[: len(groups) // 2], groups[len(groups) // 2 :]):
-            self._attempt(layer, [batch for own in half for batch in own], stage)
+            return None
+        traceback.clear_frames(failure.__traceback__)  # they hold the job's rows, which the next try needs room for
+        if isinstance(failure, WarehouseMemoryError) and self._backends.warehouse.allow_more_memory():
+            return self._try(layer, by_tenant, stage)
+        return failure
 
     def _run(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage) -> list[Batch]:
         batch_id, state = new_batch_id(), self._backends.state
         outputs = {one: Batch.following(own, batch_id, layer) for one, own in by_tenant.items()}
         inputs = [batch for own in by_tenant.values() for batch in own]
-        job = Job(batch_id, self._lease, {one: self._tenants[one] for one in by_tenant}, inputs, outputs)
+        tenants = {one: self._tenants[one] for one in by_tenant}
+        job = Job(batch_id, self._lease, tenants, inputs, outputs, next(iter(tenants.values())).database)
         batches = list(outputs.values())
         with batching.running(self._backends, self._lease, layer, batches):
+            if layer is Layer.NORMALIZED_LOAD:
+                raw_files.deliver(self._backends, job)
             stage(self._backends, job)
             with state.transaction():
                 self._lease.check()

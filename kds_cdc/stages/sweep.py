@@ -1,14 +1,16 @@
 """A sweep moves whatever is queued through the layers, for many tenants at once."""
 
 from collections.abc import Collection
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime
 from zlib import crc32
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import Queued
 from kds_cdc.backends.state.leases import PROMOTION, Lease
+from kds_cdc.errors import UnavailableError
 from kds_cdc.model.batches import TENANT_LAYERS, Failures, Layer, Observer, now
-from kds_cdc.stages import batching, promotion
+from kds_cdc.stages import batching, probe, promotion
 from kds_cdc.stages.runner import STAGES, Runner
 
 
@@ -37,7 +39,8 @@ def sweep(
     with state.leases.in_turn(wanted, backends.settings.lease_seconds, wait=not due_only) as leases:
         for lease in leases:
             failures |= advance(backends, lease, observer, layers, due_only=due_only)
-    state.garbage.collect(backends.lake)
+    if denied := state.garbage.collect(backends.lake):
+        probe.require_deletion(backends.lake, denied)
     return failures
 
 
@@ -48,7 +51,7 @@ def due_shards(backends: Backends) -> list[int]:
     shards = {_shard_of(backends, one.tenant_id) for one in _due(backends) if one.tenant_id not in taken}
     landed = state.landing.backlog()
     is_full = landed.rows >= settings.batch_events or landed.bytes >= settings.batch_bytes
-    landed_by = now() - timedelta(seconds=0 if is_full else settings.batch_seconds)
+    landed_by = landed.oldest if landed.oldest and (is_full or _age(landed.oldest) >= settings.batch_seconds) else None
     if (PROMOTION not in taken and promotion.has_work(backends, landed_by)) or state.garbage.due(1):
         shards.add(0)
     return sorted(shards)
@@ -66,7 +69,12 @@ def advance(
 
     run = Runner(backends, lease, observer, too_early if due_only else set)
     active = lease.names - state.tenants.paused()  # one may have been paused while we waited for its lease
-    run.through([layer for layer in STAGES if layer in layers], active)
+    try:
+        run.through([layer for layer in STAGES if layer in layers], active)
+    except UnavailableError:
+        with suppress(UnavailableError):
+            state.tenants.record_attempts((), run.failures)
+        raise
     skipped = {layer.upstream for layer in STAGES if layer not in layers}
     unproven = {one.tenant_id for one in state.batches.backlog() if one.layer in skipped} if skipped else set()
     state.tenants.record_attempts(active - unproven - run.failures.keys(), run.failures)
@@ -77,16 +85,20 @@ def _shard_of(backends: Backends, tenant_id: str) -> int:
     return crc32(tenant_id.encode()) % backends.settings.sweep_shards
 
 
+def _age(moment: datetime) -> float:
+    """In seconds. A time that a clock stamped while it was ahead counts as old, or its work would wait for it."""
+    return abs((now() - moment).total_seconds())
+
+
 def _due(backends: Backends) -> list[Queued]:
-    settings, moment = backends.settings, now()
+    settings = backends.settings
     resting = backends.state.tenants.paused() | backends.state.tenants.failing().keys()
 
     def is_due(queued: Queued) -> bool:
         if queued.layer == Layer.TENANT_RAW:
-            age = (moment - queued.landed_at).total_seconds()
-            return queued.rows >= settings.batch_events or age >= settings.batch_seconds
+            return queued.rows >= settings.batch_events or _age(queued.landed_at) >= settings.batch_seconds
         if queued.layer == Layer.CURATED and settings.export_seconds:
-            return (moment - queued.finished_at).total_seconds() >= settings.export_seconds
+            return _age(queued.finished_at) >= settings.export_seconds
         return True
 
     return [queued for queued in backends.state.batches.backlog() if queued.tenant_id not in resting and is_due(queued)]

@@ -1,13 +1,16 @@
 """An object store: immutable objects, and small pointers that change only conditionally.
 
 Every write is durable when it returns, and no reader sees part of an object. Methods take many keys at once,
-so that each store can overlap its transfers. Outages raise `UnavailableError`.
+so that each store can overlap its transfers. Outages raise `UnavailableError`, and a folder or prefix that
+refuses access raises its subclass `ObjectsDeniedError`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
+
+from kds_cdc.errors import ObjectsDeniedError
 
 
 class Listed(NamedTuple):
@@ -22,6 +25,12 @@ class Swap(NamedTuple):
     data: bytes
     version: str | None
     """What `versions` gave for the key."""
+
+
+def raise_denied(reasons: Mapping[str, str]) -> None:
+    """End a `put` or `delete` that has tried every key. `reasons` says why each refused key was refused."""
+    if reasons:
+        raise ObjectsDeniedError(reasons[min(reasons)], list(reasons))
 
 
 class ObjectStore(ABC):

@@ -1,6 +1,7 @@
 """Objects as files in a folder."""
 
 import ctypes
+import errno
 import os
 import secrets
 import sys
@@ -11,11 +12,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from kds_cdc.backends.objects import Listed, ObjectStore, Swap
-from kds_cdc.errors import ConflictError, MissingObjectError, UnavailableError
+from kds_cdc.backends.objects import Listed, ObjectStore, Swap, raise_denied
+from kds_cdc.errors import ConflictError, MissingObjectError, ObjectsDeniedError, UnavailableError
 
 SYNC_ONE_BY_ONE = 16
 """Past this many files, one sync of the file system is cheaper than a sync of each."""
+_DENIED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP)
+"""Errors of one path and not of the disk: no permission, or something else where a folder or file should be."""
 
 
 class LocalStore(ObjectStore):
@@ -31,17 +34,21 @@ class LocalStore(ObjectStore):
         with self._reporting():
             try:
                 return [_read(self.url(key)) for key in keys]
-            except FileNotFoundError as error:
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
                 raise MissingObjectError(f"{error.filename} is missing") from None
 
     def put(self, objects: Mapping[str, bytes]) -> None:
-        with self._reporting(), self._drafts(objects) as drafts:
+        denied: dict[str, str] = {}
+        with self._reporting(), self._drafts(objects, denied) as drafts:
             for key, draft in drafts.items():
                 try:
                     os.link(draft, self.url(key))
                 except FileExistsError:
                     if _read(self.url(key)) != objects[key]:
                         raise ConflictError(f"{self.url(key)} already exists with other contents") from None
+                except OSError as error:
+                    denied[key] = self._denial(error)
+        raise_denied(denied)
 
     def versions(self, keys: Sequence[str]) -> list[str | None]:
         with self._reporting():
@@ -49,7 +56,9 @@ class LocalStore(ObjectStore):
 
     def swap(self, swaps: Sequence[Swap]) -> None:
         contents = {swap.key: swap.data for swap in swaps}
-        with self._reporting(), self._drafts(contents) as drafts, FileLock(self.url(".pointers.lock")):
+        denied: dict[str, str] = {}
+        with self._reporting(), self._drafts(contents, denied) as drafts, FileLock(self.url(".pointers.lock")):
+            raise_denied(denied)
             for key, _, version in swaps:
                 if self._version(key) != version:
                     raise ConflictError(f"{self.url(key)} was changed by another worker")
@@ -68,13 +77,18 @@ class LocalStore(ObjectStore):
                             yield Listed(prefix + entry.name, stat.st_size, modified_at)
 
     def delete(self, keys: Iterable[str]) -> None:
+        denied = {}
         with self._reporting():
             for key in keys:
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    os.unlink(self.url(key))
+                try:
+                    with suppress(FileNotFoundError, NotADirectoryError):
+                        os.unlink(self.url(key))
+                except OSError as error:
+                    denied[key] = self._denial(error)
                 with suppress(OSError):  # ends at the first folder that is not empty
                     while key := os.path.dirname(key):
                         os.rmdir(self.url(key))
+        raise_denied(denied)
 
     def _version(self, key: str) -> str | None:
         try:
@@ -83,22 +97,29 @@ class LocalStore(ObjectStore):
             return None
 
     @contextmanager
-    def _drafts(self, objects: Mapping[str, bytes]) -> Iterator[dict[str, str]]:
-        """Put the bytes on disk under hidden names, for the caller to publish; then make the new names durable."""
+    def _drafts(self, objects: Mapping[str, bytes], denied: dict[str, str]) -> Iterator[dict[str, str]]:
+        """Put the bytes on disk under hidden names, for the caller to publish; then make the new names durable.
+
+        A key whose folder refuses the draft goes into `denied` instead.
+        """
         suffix = secrets.token_hex(4)
         drafts: dict[str, str] = {}
         try:
             for key, data in objects.items():
                 folder, name = os.path.split(self.url(key))
                 drafts[key] = f"{folder}/.{name}.{suffix}.draft"
-                _create(folder, drafts[key], data)
+                try:
+                    _create(folder, drafts[key], data)
+                except OSError as error:
+                    denied[key] = self._denial(error)
+                    del drafts[key]
             self._sync(list(drafts.values()))
             yield drafts
         finally:
             for draft in drafts.values():
                 with suppress(OSError):
                     os.unlink(draft)
-        self._sync([self.root] * len(objects) if _syncs_at_once(len(objects)) else self._folders(objects))
+        self._sync([self.root] * len(drafts) if _syncs_at_once(len(drafts)) else self._folders(drafts))
 
     def _folders(self, keys: Iterable[str]) -> list[str]:
         """Every folder on the way to the keys, since any of them may be new."""
@@ -120,10 +141,15 @@ class LocalStore(ObjectStore):
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except (NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-            raise MissingObjectError(f"{error.filename} is blocked: {error.strerror}") from error
         except OSError as error:
-            raise UnavailableError(f"Cannot use {error.filename or self.root}: {error.strerror}") from error
+            raise ObjectsDeniedError(self._denial(error)) from error
+
+    def _denial(self, error: OSError) -> str:
+        """Why one path was refused. Any other error is raised as an outage."""
+        text = f"Cannot use {error.filename or self.root}: {error.strerror}"
+        if error.errno not in _DENIED:
+            raise UnavailableError(text) from error
+        return text
 
 
 def _syncs_at_once(count: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC
 from itertools import islice
 from typing import Any, TypeVar
@@ -10,11 +11,12 @@ from botocore.exceptions import ClientError, IncompleteReadError, ReadTimeoutErr
 from tenacity import retry, retry_if_exception, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from kds_cdc.backends import aws
-from kds_cdc.backends.objects import Listed, ObjectStore, Swap
-from kds_cdc.errors import ConflictError, InputError, MissingObjectError, UnavailableError
+from kds_cdc.backends.objects import Listed, ObjectStore, Swap, raise_denied
+from kds_cdc.errors import ConflictError, InputError, MissingObjectError, ObjectsDeniedError, UnavailableError
 
 KEYS_PER_DELETE = 1000
 """The most that DeleteObjects takes."""
+_DENIED = "AccessDenied"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -43,11 +45,17 @@ class S3Store(ObjectStore):
         return self._each(get_one, keys)
 
     def put(self, objects: Mapping[str, bytes]) -> None:
+        denied = {}
+
         def put_one(key: str) -> None:
-            if self._write(key, objects[key], None) and not self._holds(key, objects[key]):
-                raise ConflictError(f"{self.url(key)} already exists with other contents")
+            try:
+                if self._write(key, objects[key], None) and not self._holds(key, objects[key]):
+                    raise ConflictError(f"{self.url(key)} already exists with other contents")
+            except ObjectsDeniedError as error:
+                denied[key] = str(error)
 
         self._each(put_one, list(objects))
+        raise_denied(denied)
 
     def versions(self, keys: Sequence[str]) -> list[str | None]:
         # HEAD costs the same as GET, and cannot tell a missing key from a missing bucket.
@@ -75,7 +83,18 @@ class S3Store(ObjectStore):
 
     def delete(self, keys: Iterable[str]) -> None:
         remaining = iter(keys)
-        self._each(self._delete, list(iter(lambda: list(islice(remaining, KEYS_PER_DELETE)), [])))
+        pages = self._each(self._delete, list(iter(lambda: list(islice(remaining, KEYS_PER_DELETE)), [])))
+        raise_denied({key: reason for denied in pages for key, reason in denied.items()})
+
+    @contextmanager
+    def _accessing(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            if aws.error_code(error) != _DENIED:
+                raise
+            text = f"Cannot use {self.url(key)}: {error.operation_name} failed with {_DENIED}."
+            raise ObjectsDeniedError(f"{text} Check the bucket's policy and the role's permissions.") from error
 
     def _each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         with aws.reporting(self.url()):
@@ -93,7 +112,8 @@ class S3Store(ObjectStore):
     def _read(self, key: str) -> tuple[bytes, str | None]:
         """The bytes and their version, which is None for a missing object."""
         try:
-            response = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)
+            with self._accessing(key):
+                response = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)
         except self.client.exceptions.NoSuchKey:
             return b"", None
         return response["Body"].read(), response["ETag"]
@@ -113,7 +133,8 @@ class S3Store(ObjectStore):
         """Write if the key has this version, and otherwise return S3's refusal."""
         condition: dict[str, Any] = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
         try:
-            self.client.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=data, **condition)
+            with self._accessing(key):
+                self.client.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=data, **condition)
         except ClientError as error:
             if aws.error_code(error) in ("PreconditionFailed", "NoSuchKey"):
                 return error
@@ -122,15 +143,21 @@ class S3Store(ObjectStore):
 
     def _list(self, prefix: str) -> Iterator[Listed]:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=self.prefix + prefix)
-        for page in pages:
-            for entry in page.get("Contents", []):
+        with self._accessing(prefix):
+            for entry in (entry for page in pages for entry in page.get("Contents", [])):
                 if not entry["Key"].endswith("/"):  # the console's marker for a folder
                     modified_at = entry["LastModified"].astimezone(UTC).replace(tzinfo=None)
                     yield Listed(entry["Key"].removeprefix(self.prefix), entry["Size"], modified_at)
 
-    def _delete(self, keys: Sequence[str]) -> None:
+    def _delete(self, keys: Sequence[str]) -> dict[str, str]:
+        """Returns the keys that S3 denies, with the reason. It judges each key of a request on its own."""
         response = self.client.delete_objects(
             Bucket=self.bucket, Delete={"Objects": [{"Key": self.prefix + key} for key in keys], "Quiet": True}
         )
-        if failures := response.get("Errors"):
-            raise UnavailableError(f"Cannot delete s3://{self.bucket}/{failures[0]['Key']}: {failures[0]['Code']}")
+        denied = {}
+        for failure in response.get("Errors", []):
+            reason = f"Cannot delete s3://{self.bucket}/{failure['Key']}: {failure['Code']}"
+            if failure["Code"] != _DENIED:
+                raise UnavailableError(reason)
+            denied[failure["Key"].removeprefix(self.prefix)] = reason
+        return denied

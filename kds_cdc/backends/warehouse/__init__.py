@@ -150,6 +150,10 @@ class Warehouse(ABC):
     def write(self, database: str) -> AbstractContextManager[Session]:
         """Connect, creating the database if need be. Keep it brief: on DuckDB, everyone else waits."""
 
+    def allow_more_memory(self) -> bool:
+        """Raise the memory limit of later writing sessions. False if it is as high as it can be."""
+        return False
+
     def kept_open(self) -> AbstractContextManager[None]:
         """Meanwhile, let this thread's writing sessions share what is slow to open. It must not `read`, or be idle."""
         return nullcontext()

@@ -22,10 +22,12 @@ _CONFIG: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 _WRITER_CONFIG: dict[str, Any] = _CONFIG | {
-    "memory_limit": "320MB",  # past it, DuckDB spills to disk
-    "threads": min(os.cpu_count() or 1, 4),  # each needs its own share of that
+    "threads": min(os.cpu_count() or 1, 4),  # each needs its own share of the memory
+    "arrow_large_buffer_size": True,  # or the text of one fetch could not pass 2 GB
     "max_vacuum_tasks": 0,
 }
+_FIRST_MEMORY_BYTES = 320_000_000
+"""Past its limit DuckDB spills to disk, but each operator must hold 2,048 rows at once, however long they are."""
 _KEPT_SECONDS = 2
 
 
@@ -65,9 +67,19 @@ class DuckDB(Warehouse):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._thread = threading.local()
+        self._memory_bytes = _FIRST_MEMORY_BYTES
 
     def exists(self, database: str) -> bool:
         return self._file(database).exists()
+
+    def allow_more_memory(self) -> bool:
+        """The ceiling is DuckDB's own default, 80% of the machine's or container's memory."""
+        with closing(duckdb.connect(config=_CONFIG)) as connection:
+            [(ceiling,)] = Writer(connection).rows("SELECT parse_formatted_bytes(current_setting('memory_limit'))")
+        if self._memory_bytes >= ceiling:
+            return False
+        self._memory_bytes = min(2 * self._memory_bytes, ceiling)
+        return True
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
@@ -94,7 +106,8 @@ class DuckDB(Warehouse):
 
     @contextmanager
     def _open(self, database: str) -> Iterator[Connection]:
-        with self._turn(database), closing(duckdb.connect(config=_WRITER_CONFIG)) as connection:
+        config = _WRITER_CONFIG | {"memory_limit": f"{self._memory_bytes}B"}
+        with self._turn(database), closing(duckdb.connect(config=config)) as connection:
             session, file = Writer(connection), self._file(database)
             if not file.exists():  # a file whose creation was cut short could never be opened
                 draft = file.with_suffix(".draft")

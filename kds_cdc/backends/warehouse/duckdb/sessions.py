@@ -1,19 +1,23 @@
 """Statements on DuckDB: the pipeline's own, and those that a user has typed."""
 
+import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 from tenacity import Retrying, retry_if_exception, stop_after_delay, stop_never, wait_fixed
 
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.warehouse import SCHEMAS, Result, Session, Table, quote
-from kds_cdc.errors import KdsError, StatementError, UnavailableError
+from kds_cdc.errors import KdsError, StatementError, UnavailableError, WarehouseMemoryError
 from kds_cdc.model.column_types import ColumnType
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _FOREIGN_LOCK_SECONDS = 60
 """How long a sweep waits for a program that has opened the file without our lock, such as DuckDB's own shell."""
@@ -21,8 +25,10 @@ ROW_GROUP_ROWS = 16_384
 """Each session ends by rewriting the row groups that it changed. At 122,880 rows that was half of staging's time."""
 _FETCH_ROWS = 2_048
 _UNLOAD_ROWS = 50_000
+_UNLOAD_BYTES = 64 << 20
 _ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException, duckdb.IOException)
 """Errors whose text never quotes a row."""
+_NO_MEMORY_TO_COMMIT = re.compile(r"(TransactionContext|FATAL) Error: .*(could not allocate|failed to (pin|allocate))")
 
 
 class Writer(Session):
@@ -46,7 +52,7 @@ class Writer(Session):
 
     def execute(self, sql: str) -> None:
         with self._translated():
-            self._connection.execute(sql)
+            self._connection.execute(self._checked(sql))
 
     def query(self, sql: str) -> Result:
         self.execute(sql)
@@ -54,9 +60,8 @@ class Writer(Session):
         return Result(columns, chain.from_iterable(iter(self._fetch, [])))
 
     def columns(self, sql: str) -> Sequence[Any]:
-        self.execute(sql)
         with self._translated():
-            table: Any = self._connection.to_arrow_table()
+            table: Any = self._connection.sql(self._checked(sql)).to_arrow_table()
         return list(table.columns)
 
     @contextmanager
@@ -73,7 +78,9 @@ class Writer(Session):
     def load(self, table: Table, lake: ObjectStore, files: Mapping[str, int]) -> None:
         from kds_cdc.backends.objects import parquet  # `query` starts faster without Polars
 
-        self._connection.register(table.name, parquet.scan(lake.get(list(files))).collect().rechunk().to_arrow())
+        rows = parquet.scan(lake.get(list(files))).collect().rechunk().to_arrow()
+        with self._translated():
+            self._connection.register(table.name, rows)
 
     def copy(self, table: Table, lake: ObjectStore, files: Mapping[str, int]) -> None:
         self.load(Table("copied_files", table.columns), lake, files)
@@ -81,21 +88,22 @@ class Writer(Session):
 
     def unload(self, select: str, lake: ObjectStore, prefix: str, partition_by: Sequence[str]) -> None:
         """DuckDB's own COPY would reach S3 only through an extension, and publishes files before they are whole."""
-        import pyarrow as pa
-
         from kds_cdc.backends.objects import parquet
 
         with self._translated():
             ordered = self._connection.sql(f"SELECT * FROM ({select}) ORDER BY {', '.join(partition_by)}")
-            for part, rows in enumerate(ordered.to_arrow_reader(_UNLOAD_ROWS)):
+            for part, rows in enumerate(_pieces(ordered.to_arrow_reader(_FETCH_ROWS))):
                 files = {}
-                for values, _, data in parquet.encode_groups(pa.table(rows), partition_by):
+                for values, _, data in parquet.encode_groups(rows, partition_by):
                     folder = "/".join(f"{name}={value}" for name, value in zip(partition_by, values, strict=True))
                     files[f"{prefix}{folder}/part_{part:04d}.parquet"] = data
                 lake.put(files)
 
     def change_type(self, table: str, column: str, new: ColumnType, value: str) -> None:
         self.execute(f"ALTER TABLE {table} ALTER {quote(column)} TYPE {self.type_name(new)} USING {value}")
+
+    def _checked(self, sql: str) -> str:
+        return sql
 
     def _fetch(self) -> list[tuple[object, ...]]:
         with self._translated():
@@ -107,12 +115,41 @@ class Writer(Session):
             yield
         except duckdb.Error as error:
             raise self._ours(error) from None
+        except RuntimeError as error:
+            # DuckDB drops what a signal handler raises during a statement, such as Ctrl-C's, and raises this instead.
+            if str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
+            raise
+        except OSError as error:
+            # What fails in the middle of an Arrow stream reaches us through Arrow, as text.
+            if "Out of Memory" in str(error).partition("\n")[0]:
+                raise self._ours(duckdb.OutOfMemoryException()) from None
+            raise
 
     def _ours(self, error: duckdb.Error) -> KdsError:
         text = str(error).partition("\n")[0]
         if any(sign in text for sign in ("No space left", "Could not write", "Could not set lock", "quota exceeded")):
             return UnavailableError(f"DuckDB cannot write: {text}")
+        if isinstance(error, duckdb.OutOfMemoryException) or _NO_MEMORY_TO_COMMIT.match(text):
+            return WarehouseMemoryError("DuckDB is out of memory. Give this machine or container more.")
         return StatementError(text if isinstance(error, _ABOUT_THE_SQL) else f"DuckDB raised {type(error).__name__}.")
+
+
+def _pieces(batches: Iterable["pa.RecordBatch"]) -> Iterator["pa.Table"]:
+    """The rows in order, in tables of about `_UNLOAD_ROWS` or `_UNLOAD_BYTES`, whichever is reached first."""
+    import pyarrow as pa
+
+    held, rows, size = [], 0, 0
+    for batch in batches:
+        step = max(1, batch.num_rows * _UNLOAD_BYTES // max(batch.nbytes, 1))
+        for start in range(0, batch.num_rows, step):
+            held.append(part := batch.slice(start, step))
+            rows, size = rows + part.num_rows, size + part.nbytes
+            if rows >= _UNLOAD_ROWS or size >= _UNLOAD_BYTES // 2:
+                yield pa.Table.from_batches(held)
+                held, rows, size = [], 0, 0
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 class Reader(Writer):
@@ -129,15 +166,14 @@ class Reader(Writer):
             own = f"WHERE tenant_id = {self.literal(tenant_id)}"
             statements = [f"CREATE SCHEMA memory.{schema}" for schema in SCHEMAS]
             statements += [f"CREATE VIEW memory.{table} AS SELECT * FROM {name}.{table} {own}" for (table,) in tables]
-        for statement in (*statements, "SET enable_external_access = false", "SET lock_configuration = true"):
-            super().execute(statement)
-
-    def execute(self, sql: str) -> None:
         with self._translated():
-            kinds = [statement.type for statement in self._connection.extract_statements(sql)]
-        if kinds != [duckdb.StatementType.SELECT]:
+            for statement in (*statements, "SET enable_external_access = false", "SET lock_configuration = true"):
+                self._connection.execute(statement)
+
+    def _checked(self, sql: str) -> str:
+        if [statement.type for statement in self._connection.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
             raise StatementError("Give one read-only query, such as a SELECT.")
-        super().execute(sql)
+        return sql
 
     def _ours(self, error: duckdb.Error) -> KdsError:
         return StatementError(str(error))  # it goes to the person who asked for these rows

@@ -9,12 +9,11 @@ from contextlib import closing, contextmanager
 
 from kds_cdc.backends.warehouse import SCHEMAS, Session, Warehouse, quote
 from kds_cdc.backends.warehouse.redshift.address import Address
-from kds_cdc.backends.warehouse.redshift.connection import Connection, RefusedError
+from kds_cdc.backends.warehouse.redshift.connection import NO_SUCH_DATABASE, Connection, RefusedError
 from kds_cdc.backends.warehouse.redshift.login import Login
 from kds_cdc.backends.warehouse.redshift.session import MAX_TEXT_BYTES, MUTEX, RedshiftSession
 from kds_cdc.errors import KdsError, StatementError
 
-_NO_SUCH_DATABASE = "3D000"
 _SYSTEM_DATABASES = {"template0", "template1", "padb_harvest", "sys:internal", "awsdatacatalog"}
 
 
@@ -38,7 +37,7 @@ class Redshift(Warehouse):
         try:
             connection = self._connect(database)
         except RefusedError as error:
-            if error.state != _NO_SUCH_DATABASE:
+            if error.state != NO_SUCH_DATABASE:
                 raise
             self._create(database)
             connection = self._connect(database)

@@ -10,7 +10,7 @@ from redshift_connector.error import Error
 from kds_cdc.backends.warehouse import Result
 from kds_cdc.backends.warehouse.redshift.address import Address
 from kds_cdc.backends.warehouse.redshift.login import Login
-from kds_cdc.errors import KdsError, StatementError, UnavailableError
+from kds_cdc.errors import DeniedError, KdsError, ObjectsDeniedError, StatementError, UnavailableError
 
 _CONNECT_SECONDS = 60
 """An idle Serverless workgroup takes a while to answer."""
@@ -19,8 +19,11 @@ _SILENCE_SECONDS = 30
 _KEEPALIVE_SECONDS = 60
 """A NAT gateway drops a connection that is silent for 350 s, as one is during a long COPY."""
 
-_OUTAGE_STATES = ("08", "28", "40", "53", "55P03", "57", "58", "42501")
-"""Connection, login, conflict, resources, lock, timeout or shutdown, system, privilege: no tenant causes these."""
+NO_SUCH_DATABASE = "3D000"
+_NO_PRIVILEGE = "42501"
+_CLOSED_DATABASE = "55000"
+_OUTAGE_STATES = ("08", "28", "40", "53", "55P03", "57", "58")
+"""Connection, login, conflict, resources, lock, timeout or shutdown, system: no tenant causes these."""
 _ABOUT_THE_SQL = ("0A", "25", "2B", "3D", "3F", "42")
 """States whose message speaks of the statement, and never of a row."""
 _TRANSIENT = "Redshift is busy or full, or another transaction conflicted with ours"
@@ -34,11 +37,12 @@ _OUTAGE_TEXTS = {
     "out of memory": _TRANSIENT,
     "s3serviceexception": _NO_ACCESS,
     "s3curlexception": _NO_ACCESS,
-    "access denied": _NO_ACCESS,
     "not authorized": _NO_ACCESS,
     "default iam role": _NO_ACCESS,
 }
 """Redshift reports all of these as XX000, an internal error."""
+_DENIED_PREFIX = re.compile(r"access ?denied|forbidden|status 403|not authorized to perform: s3:")
+"""How COPY and UNLOAD pass on S3's refusal, which may be of one tenant's prefix alone."""
 
 
 class RefusedError(StatementError):
@@ -79,7 +83,7 @@ class Connection:
         self._driver._usock.settimeout(address.statement_timeout + _SILENCE_SECONDS)
         try:
             self.run(f"SET statement_timeout TO {round(address.statement_timeout * 1000)}")
-        except KdsError:
+        except BaseException:
             self.close()
             raise
 
@@ -105,7 +109,7 @@ class Connection:
             yield
         except BaseException as error:  # A reply that is cut short surfaces as struct.error, KeyError and more.
             if error.args and isinstance(error.args[0], dict):
-                raise _server_error(error.args[0]) from None
+                raise _server_error(error.args[0], is_connected=hasattr(self, "_driver")) from None
             if hasattr(self, "_driver"):
                 self.close()  # Half a reply may be unread, so nothing more can be sent.
             if not isinstance(error, Exception):
@@ -118,14 +122,18 @@ class Connection:
             ) from None
 
 
-def _server_error(fields: dict[str, str]) -> KdsError:
+def _server_error(fields: dict[str, str], *, is_connected: bool) -> KdsError:
     state, message = fields.get("C", ""), fields.get("M", "")
     text = f"{_without_values(state, message)} (SQLSTATE {state})"
-    if state.startswith(_OUTAGE_STATES):
+    if state == _NO_PRIVILEGE or (state == _CLOSED_DATABASE and not is_connected):
+        return DeniedError(f"Redshift denies access: {text}.")
+    if state.startswith(_OUTAGE_STATES) or not (is_connected or state == NO_SUCH_DATABASE):
         return UnavailableError(f"Redshift is not serving us: {text}.")
     if state == "XX000":
         # Text that quotes a value could hold any words at all, and would pass a tenant's fault off as an outage.
         whole = re.split(r"\bvalue\b", f"{message} {fields.get('D', '')}".lower())[0]
+        if _DENIED_PREFIX.search(whole):
+            return ObjectsDeniedError(f"{_NO_ACCESS}: {text}.")
         if advice := next((advice for sign, advice in _OUTAGE_TEXTS.items() if sign in whole), None):
             return UnavailableError(f"{advice}: {text}.")
     return RefusedError(f"Redshift refused a statement: {text}.", state)
