@@ -71,6 +71,17 @@ def test_the_export_keeps_a_slower_cadence_and_then_takes_every_change(home, clo
     assert_settled(story)
 
 
+def test_work_that_was_stamped_while_the_clock_was_ahead_is_due(home, clock):
+    story = Story(Backends(Settings(export_seconds=3600)))
+    backends = story.backends
+    promote(backends, unobserved)
+    story.land()
+    clock(now(), -86_400)
+    assert due_shards(backends) == [0]
+    promote(backends, unobserved)
+    assert reaching(EXPORT, backends) == list(STORES)
+
+
 def test_a_replaced_export_folder_stays_on_s3_for_its_grace_period(home, make_bucket):
     story = Story(Backends(Settings(lake_url=make_bucket()))).play()
     backends = story.backends

@@ -8,9 +8,10 @@ import pytest
 from kds_cdc.backends.objects import Swap
 from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.backends.objects.s3 import S3Store
-from kds_cdc.errors import ConflictError, InputError, MissingObjectError, UnavailableError
+from kds_cdc.errors import ConflictError, InputError, MissingObjectError, ObjectsDeniedError, UnavailableError
 from kds_cdc.model.batches import now
 from kds_cdc_tests.rig.aws_faults import answer, intercept, lose_answer, s3_error
+from kds_cdc_tests.rig.denials import denied
 
 
 @pytest.fixture
@@ -50,6 +51,17 @@ def test_calls_with_no_keys_do_nothing(store):
     store.swap([])
     store.delete([])
     assert store.get([]) == store.versions([]) == keys_under(store) == keys_under(store, "") == []
+
+
+def test_a_put_or_delete_names_the_denied_keys_and_deals_with_the_rest(store):
+    store.put({"closed/old": b"1", "open/old": b"2"})
+    with denied(store, lambda path: "/closed/" in path):
+        with pytest.raises(ObjectsDeniedError, match="closed") as put:
+            store.put({"closed/a": b"3", "open/new": b"4", "closed/b": b"5"})
+        with pytest.raises(ObjectsDeniedError, match="closed") as delete:
+            store.delete(["closed/old", "open/old"])
+    assert (sorted(put.value.keys), delete.value.keys) == (["closed/a", "closed/b"], ["closed/old"])
+    assert sorted(keys_under(store, "")) == ["closed/old", "open/new"]
 
 
 def test_the_first_missing_object_is_named(store):

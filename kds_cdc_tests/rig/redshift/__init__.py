@@ -44,6 +44,8 @@ class RedshiftRig:
         self.before = self.after = lambda sql: None
         """Called around each statement. Raise `Refusal` to fail it, or `ConnectionError` to cut the connection."""
         self.passwords = {USER: PASSWORD}
+        self.login_refusal = None
+        """The text and SQLSTATE with which every login fails."""
         self.tls = None
         """A server's `ssl.SSLContext`."""
         self.database_quota = 60

@@ -41,6 +41,8 @@ class Shim(socketserver.BaseRequestHandler):
         self.client.send([_ASK_PASSWORD])
         if self.client.receive().body[:-1].decode() != self.rig.passwords.get(user):
             return [Refusal(f'password authentication failed for user "{user}"', "28000").message()]
+        if self.rig.login_refusal:
+            return [Refusal(*self.rig.login_refusal).message()]
         replies = self.backend.start(user.removeprefix("IAM:"), self.database)
         return [Message(b"S", _VERSION + b"8.0.2\0") if reply.body.startswith(_VERSION) else reply for reply in replies]
 

@@ -93,7 +93,7 @@ class DuckDB(Warehouse):
     def write(self, database: str) -> Iterator[Session]:
         kept = getattr(self._thread, "kept", None) or _Kept(0)
         with kept.connection(database, self._open) as connection:
-            session = Writer(connection)
+            session = Writer(connection, has_long_rows=self._memory_bytes > _FIRST_MEMORY_BYTES)
             session.execute("USE warehouse")
             yield session
 
@@ -115,8 +115,9 @@ class DuckDB(Warehouse):
                 session.execute(f"ATTACH {session.literal(str(draft))} AS draft (TYPE duckdb)")
                 session.execute("DETACH draft")
                 draft.rename(file)
-            session.attach(file, "warehouse")
+            # First, because attaching replays the write-ahead log, which can spill.
             session.execute(f"SET temp_directory = {session.literal(f'{file}.tmp')}")
+            session.attach(file, "warehouse")
             for schema in SCHEMAS:
                 session.execute(f"CREATE SCHEMA IF NOT EXISTS warehouse.{schema}")
             rows = session.size()

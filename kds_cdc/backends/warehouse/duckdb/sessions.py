@@ -28,12 +28,13 @@ _UNLOAD_ROWS = 50_000
 _UNLOAD_BYTES = 64 << 20
 _ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException, duckdb.IOException)
 """Errors whose text never quotes a row."""
-_NO_MEMORY_TO_COMMIT = re.compile(r"(TransactionContext|FATAL) Error: .*(could not allocate|failed to (pin|allocate))")
+_NO_MEMORY = re.compile(r"(TransactionContext|FATAL|IO) Error: .*(could not allocate|failed to (pin|allocate))")
+"""DuckDB wraps the error when memory runs out in a commit, a checkpoint or the replay of its log."""
 
 
 class Writer(Session):
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: duckdb.DuckDBPyConnection, *, has_long_rows: bool = False) -> None:
+        self._connection, self._has_long_rows = connection, has_long_rows
 
     def attach(self, file: Path, name: str, *, read_only: bool = False) -> None:
         options = "TYPE duckdb, READ_ONLY" if read_only else f"TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP_ROWS}"
@@ -91,9 +92,11 @@ class Writer(Session):
         from kds_cdc.backends.objects import parquet
 
         with self._translated():
-            ordered = self._connection.sql(f"SELECT * FROM ({select}) ORDER BY {', '.join(partition_by)}")
-            for part, rows in enumerate(_pieces(ordered.to_arrow_reader(_FETCH_ROWS))):
-                files = {}
+            # Sorting all rows gives the fewest files, but DuckDB sorts long text only if most of it fits in memory.
+            order = "" if self._has_long_rows else f" ORDER BY {', '.join(partition_by)}"
+            found = self._connection.sql(f"SELECT * FROM ({select}){order}").to_arrow_reader(_FETCH_ROWS)
+            for part, piece in enumerate(_pieces(found)):
+                rows, files = piece if order else piece.sort_by([(name, "ascending") for name in partition_by]), {}
                 for values, _, data in parquet.encode_groups(rows, partition_by):
                     folder = "/".join(f"{name}={value}" for name, value in zip(partition_by, values, strict=True))
                     files[f"{prefix}{folder}/part_{part:04d}.parquet"] = data
@@ -118,6 +121,7 @@ class Writer(Session):
         except RuntimeError as error:
             # DuckDB drops what a signal handler raises during a statement, such as Ctrl-C's, and raises this instead.
             if str(error) == "Query interrupted":
+                self._connection.interrupt()  # its other threads would finish the statement first
                 raise KeyboardInterrupt from None
             raise
         except OSError as error:
@@ -130,7 +134,7 @@ class Writer(Session):
         text = str(error).partition("\n")[0]
         if any(sign in text for sign in ("No space left", "Could not write", "Could not set lock", "quota exceeded")):
             return UnavailableError(f"DuckDB cannot write: {text}")
-        if isinstance(error, duckdb.OutOfMemoryException) or _NO_MEMORY_TO_COMMIT.match(text):
+        if isinstance(error, duckdb.OutOfMemoryException) or _NO_MEMORY.match(text):
             return WarehouseMemoryError("DuckDB is out of memory. Give this machine or container more.")
         return StatementError(text if isinstance(error, _ABOUT_THE_SQL) else f"DuckDB raised {type(error).__name__}.")
 

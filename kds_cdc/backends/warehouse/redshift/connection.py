@@ -1,6 +1,7 @@
 """One connection through redshift-connector, whose failures become our errors."""
 
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -108,6 +109,8 @@ class Connection:
         try:
             yield
         except BaseException as error:  # A reply that is cut short surfaces as struct.error, KeyError and more.
+            if not hasattr(self, "_driver"):
+                _close_unfinished(error)
             if error.args and isinstance(error.args[0], dict):
                 raise _server_error(error.args[0], is_connected=hasattr(self, "_driver")) from None
             if hasattr(self, "_driver"):
@@ -120,6 +123,15 @@ class Connection:
                 f"No answer from Redshift at {self._place} ({reason}). Check the URL and the network path;"
                 " unfinished work runs again."
             ) from None
+
+
+def _close_unfinished(error: BaseException) -> None:
+    """When a login fails, the driver leaves its socket open, and only the traceback leads to it."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if isinstance(driver := frame.f_locals.get("self"), redshift_connector.Connection):
+            for name in ("_sock", "_usock"):
+                with suppress(AttributeError, OSError):
+                    getattr(driver, name).close()
 
 
 def _server_error(fields: dict[str, str], *, is_connected: bool) -> KdsError:
