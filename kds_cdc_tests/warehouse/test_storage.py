@@ -1,5 +1,8 @@
 """What the warehouse keeps from one sweep, and one release, to the next."""
 
+import pytest
+
+from kds_cdc.errors import UnavailableError
 from kds_cdc.model.batches import unobserved
 from kds_cdc.model.messages import Messages, Origin
 from kds_cdc.stages.landing import land
@@ -16,7 +19,8 @@ def test_a_database_from_a_newer_release_is_left_alone(any_backends):
     with any_backends.warehouse.write(any_backends.settings.database_template) as session:
         session.execute("UPDATE kds_meta.format SET version = version + 1")
     land(any_backends, Messages([log.order("second")], Origin.FILE, "test"))
-    assert "newer release" in sweep(any_backends, unobserved)["a"]
+    with pytest.raises(UnavailableError, match="newer release"):
+        sweep(any_backends, unobserved)
     assert query(any_backends, "SELECT guid FROM staging.kds_orders") == [{"guid": "first"}]
 
 

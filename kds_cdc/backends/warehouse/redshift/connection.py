@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import redshift_connector
+from redshift_connector.core import Connection as Driver
 from redshift_connector.error import Error
 
 from kds_cdc.backends.warehouse import Result
@@ -128,7 +129,7 @@ class Connection:
 def _close_unfinished(error: BaseException) -> None:
     """When a login fails, the driver leaves its socket open, and only the traceback leads to it."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if isinstance(driver := frame.f_locals.get("self"), redshift_connector.Connection):
+        if isinstance(driver := frame.f_locals.get("self"), Driver):
             for name in ("_sock", "_usock"):
                 with suppress(AttributeError, OSError):
                     getattr(driver, name).close()
