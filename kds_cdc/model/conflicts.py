@@ -59,7 +59,11 @@ def _is_outvoted(version: Version, contenders: Sequence[Version]) -> bool:
 def _is_continued(version: Version, contenders: Sequence[Version]) -> bool:
     """A row can return to earlier values, so a change that likely follows another such version proves nothing."""
     return not version.is_history and any(
-        not any(change.continues(other) and change.is_likely_after(other) for other in contenders if other not in (version, change))
+        not any(
+            change.continues(other) and change.is_likely_after(other)
+            for other in contenders
+            if other not in (version, change)
+        )
         for change in contenders
         if change is not version and change.continues(version) and _can_follow(change, version)
     )

@@ -64,7 +64,7 @@ def erase(backends: Backends, planned: Erasure, observer: Observer, reason: str 
     active = [tenant_id for tenant_id in found.tenants if tenant_id not in paused]
     failures = replay(backends, Layer.TENANT_RAW, observer, tenants=active) if active else {}
     paused |= backends.state.tenants.paused().intersection(active)
-    _delete_strays(backends, active)
+    _delete_strays(backends, set(active) - failures.keys())
     backends.state.garbage.collect(backends.lake)
     # A replay reaches only the tenant's present database and folders.
     moving = {one.tenant_id for one in backends.state.tenants.unfinished_moves()}.intersection(found.tenants)

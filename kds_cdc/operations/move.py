@@ -6,6 +6,7 @@ are empty. So after a crash, the same move or any other finishes the job.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from kds_cdc.backends import Backends
@@ -57,6 +58,8 @@ def plan(backends: Backends, new: Tenant) -> Plan:
     places = dict.fromkeys([old, *recorded])
     leaves = [place for place in places if place != new]
     kept = backends.state.batches.kept(Layer.TENANT_RAW, [new.tenant_id]) if leaves else []
+    if leaves:
+        _require_delivered(backends, old)
     present = {found.key: found.size for found in backends.lake.walk([lake.raw_prefix(old)] if leaves else [])}
     if any(key not in present for batch in kept for key in batch.objects):
         raise InputError(f"Tenant RAW files of {old.tenant_id} are missing. Use `kds-cdc replay --from landing` first.")
@@ -91,6 +94,7 @@ def move(backends: Backends, new: Tenant, observer: Observer) -> Failures:
                     pass  # without a fence there, a sweep would take the new database for one that was lost
                 with holding(backends, PROMOTION) as promoting:
                     batching.abandon(backends, promoting, [Layer.TENANT_RAW], None)
+                    _require_delivered(backends, old)
                     _copy_raw(backends, old, new)
                     _switch(backends, old, new, [lease, promoting])
             replay.requeue_all(backends, lease, Layer.TENANT_RAW)
@@ -104,6 +108,14 @@ def move(backends: Backends, new: Tenant, observer: Observer) -> Failures:
 
 def _moved(key: str, old: Tenant, new: Tenant) -> str:
     return lake.raw_prefix(new) + key.removeprefix(lake.raw_prefix(old))
+
+
+def _require_delivered(backends: Backends, tenant: Tenant) -> None:
+    raw = (backends.state.batches.kept(Layer.TENANT_RAW, [tenant.tenant_id], how) for how in (None, REPLACED))
+    if any(key.startswith(lake.UNDELIVERED_PREFIX) for batch in chain(*raw) for key in batch.objects):
+        raise InputError(
+            f"The RAW folder of {tenant.tenant_id} has refused files. Mend it, and use `kds-cdc run` first."
+        )
 
 
 def _refuse_one_folder(backends: Backends, old: Tenant, new: Tenant) -> None:

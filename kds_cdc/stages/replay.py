@@ -12,7 +12,7 @@ from typing import Any
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import EXPIRED, REPLACED
 from kds_cdc.backends.state.leases import ALL_TENANTS, Lease
-from kds_cdc.errors import InputError, KdsError, StatementError
+from kds_cdc.errors import DeniedError, InputError, KdsError, StatementError
 from kds_cdc.model.batches import TENANT_LAYERS, Batch, Failures, Layer, Observer, Window, new_batch_id
 from kds_cdc.model.entities import ENTITIES
 from kds_cdc.model.messages import Cause
@@ -20,7 +20,7 @@ from kds_cdc.stages import batching, landing, outdated_columns, promotion, wareh
 from kds_cdc.stages import replay_sources as sources
 from kds_cdc.stages.promotion.inputs import size_of
 from kds_cdc.stages.replay_sources import FILE_LAYERS
-from kds_cdc.stages.sweep import advance
+from kds_cdc.stages.sweep import advance, follow_up
 
 _BATCHES_PER_GROUP = 4
 """How many full batches of input the tenants that are leased together may have."""
@@ -86,7 +86,7 @@ def replay(
         with state.leases.in_turn(group, backends.settings.lease_seconds) as leases:
             for lease in leases:
                 failures |= _replay_leased(backends, lease, source, observer, layers, window)
-    return failures
+    return failures | follow_up(backends, set(tenant_ids) - failures.keys(), observer, layers)
 
 
 def requeue_all(backends: Backends, lease: Lease, layer: Layer) -> None:
@@ -144,7 +144,7 @@ def _requeue_all(backends: Backends, lease: Lease, layer: Layer, tenant_ids: Col
     for database, own in backends.state.tenants.by_database(tenant_ids if layer in FILE_LAYERS else ()).items():
         try:
             _mark_for_restaging(backends, lease, database, own)
-        except StatementError as error:
+        except (StatementError, DeniedError) as error:
             failures |= dict.fromkeys(own, str(error))
     if layer is Layer.TENANT_RAW:
         _give_up_replaced(backends, lease, set(tenant_ids) - failures.keys())

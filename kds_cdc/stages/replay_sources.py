@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import EXPIRED
-from kds_cdc.errors import InputError, StatementError
+from kds_cdc.errors import DeniedError, InputError, ObjectsDeniedError, StatementError
 from kds_cdc.model import lake, order
 from kds_cdc.model.batches import Batch, Layer, Window
 from kds_cdc.model.entities import ENTITIES
@@ -73,7 +73,7 @@ def obstacles(backends: Backends, source: Layer, tenant_ids: Collection[str], wi
     elif source is Layer.CURATED:
         found = _lacking_tables(backends, tenant_ids, _CURATED_TABLES, "Use `kds-cdc replay --from staging`.")
     if source is Layer.TENANT_RAW:
-        advice = "Its RAW files are missing or damaged. Use `kds-cdc replay --from landing`."
+        advice = "Its RAW files are missing, damaged or closed to us. Mend its folder, or use `kds-cdc replay --from landing`."
         found |= dict.fromkeys(_lacking_files(backends, source, tenant_ids, window), advice)
     return found
 
@@ -81,7 +81,12 @@ def obstacles(backends: Backends, source: Layer, tenant_ids: Collection[str], wi
 def _lacking_files(backends: Backends, layer: Layer, tenant_ids: Collection[str], window: Window | None) -> set[str]:
     needed = in_window(backends.state.batches.kept(layer, tenant_ids), window)
     folders = {"/".join([*key.split("/")[:3], ""]) for batch in needed for key in batch.objects}
-    sizes = {found.key: found.size for found in backends.lake.walk(sorted(folders))}
+    try:
+        sizes = {found.key: found.size for found in backends.lake.walk(sorted(folders))}
+    except ObjectsDeniedError:
+        if len(tenant_ids) == 1:
+            return set(tenant_ids)
+        return {one for tenant_id in tenant_ids for one in _lacking_files(backends, layer, [tenant_id], window)}
     return {str(batch.tenant_id) for batch in needed if not batch.objects.items() <= sizes.items()}
 
 
@@ -91,7 +96,7 @@ def _lacking_tables(backends: Backends, tenant_ids: Collection[str], names: set[
     for database, own in backends.state.tenants.by_database(staged).items():
         try:
             lost = _lost(backends, database, own, names)
-        except StatementError as error:
+        except (StatementError, DeniedError) as error:
             found |= dict.fromkeys(own, str(error))
         else:
             found |= dict.fromkeys(lost, f"Database {database} has lost tables that this replay needs. {advice}")

@@ -1,6 +1,6 @@
 """A sweep moves whatever is queued through the layers, for many tenants at once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Set
 from contextlib import suppress
 from datetime import datetime
 from zlib import crc32
@@ -30,17 +30,39 @@ def sweep(
     state = backends.state
     if Layer.TENANT_RAW in layers:
         promotion.promote(backends, observer, wait=not due_only)
-    queued = _due(backends) if due_only else state.batches.backlog()
-    wanted = {one.tenant_id for one in queued if Layer(one.layer).below[0] in layers} - state.tenants.paused()
-    wanted = {one for one in wanted if shard is None or _shard_of(backends, one) == shard}
+    chosen = {one for one in state.tenants.all() if shard is None or _shard_of(backends, one) == shard}
     if tenants is not None:
-        wanted.intersection_update(tenants)
-    failures: Failures = {}
+        chosen.intersection_update(tenants)
+    queued = _due(backends) if due_only else state.batches.backlog()
+    failures = _advance_queued(backends, queued, chosen, observer, layers, due_only=due_only)
+    if not due_only:
+        failures |= follow_up(backends, chosen - failures.keys(), observer, layers)
+    if denied := state.garbage.collect(backends.lake):
+        probe.require_deletion(backends.lake, denied)
+    return failures
+
+
+def follow_up(backends: Backends, tenant_ids: Set[str], observer: Observer, layers: Collection[Layer]) -> Failures:
+    """Take the empty batches with which a change of the schema, met in one tenant's rows, calls for all the others."""
+    empty = [queued for queued in backends.state.batches.backlog() if not queued.rows]
+    return _advance_queued(backends, empty, tenant_ids, observer, layers, due_only=False)
+
+
+def _advance_queued(
+    backends: Backends,
+    queued: Iterable[Queued],
+    tenant_ids: Set[str],
+    observer: Observer,
+    layers: Collection[Layer],
+    *,
+    due_only: bool,
+) -> Failures:
+    state, failures = backends.state, Failures()
+    wanted = {one.tenant_id for one in queued if Layer(one.layer).below[0] in layers and one.tenant_id in tenant_ids}
+    wanted -= state.tenants.paused() if wanted else set()
     with state.leases.in_turn(wanted, backends.settings.lease_seconds, wait=not due_only) as leases:
         for lease in leases:
             failures |= advance(backends, lease, observer, layers, due_only=due_only)
-    if denied := state.garbage.collect(backends.lake):
-        probe.require_deletion(backends.lake, denied)
     return failures
 
 
@@ -51,8 +73,8 @@ def due_shards(backends: Backends) -> list[int]:
     shards = {_shard_of(backends, one.tenant_id) for one in _due(backends) if one.tenant_id not in taken}
     landed = state.landing.backlog()
     is_full = landed.rows >= settings.batch_events or landed.bytes >= settings.batch_bytes
-    landed_by = landed.oldest if landed.oldest and (is_full or _age(landed.oldest) >= settings.batch_seconds) else None
-    if (PROMOTION not in taken and promotion.has_work(backends, landed_by)) or state.garbage.due(1):
+    is_due = landed.oldest and (is_full or _age(landed.oldest) >= settings.batch_seconds)
+    if (PROMOTION not in taken and (is_due or promotion.has_other_work(backends))) or state.garbage.due(1):
         shards.add(0)
     return sorted(shards)
 

@@ -10,6 +10,7 @@ from posixpath import basename, dirname
 from kds_cdc.backends.objects import Listed
 from kds_cdc.backends.state.batches import EXPIRED
 from kds_cdc.backends.state.leases import PROMOTION
+from kds_cdc.errors import ObjectsDeniedError
 from kds_cdc.model import lake
 from kds_cdc.model.batches import Layer
 from kds_cdc.model.curated_tables import TABLES
@@ -29,11 +30,20 @@ def delete(chore: Chore) -> None:
         return
     tenants = state.tenants.all()
     for group in within(list(tenants.values()), _TENANTS_AT_ONCE, lambda _: 1):
-        _load_files(chore, group)
-        _exports(chore, group)
+        _of_tenants(chore, group)
     _empty_days(chore)
     _raw(chore, tenants)
     _bookkeeping(chore)
+
+
+def _of_tenants(chore: Chore, tenants: Sequence[Tenant]) -> None:
+    try:
+        _load_files(chore, tenants)
+        _exports(chore, tenants)
+    except ObjectsDeniedError:
+        chore.counts["tenants_whose_folders_are_denied"] += len(tenants) == 1
+        for tenant in tenants if len(tenants) > 1 else ():
+            _of_tenants(chore, [tenant])
 
 
 def _load_files(chore: Chore, tenants: Sequence[Tenant]) -> None:
@@ -87,6 +97,7 @@ def _raw(chore: Chore, tenants: dict[str, Tenant]) -> None:
     state = chore.backends.state
     failed = state.history.failed_promotions(chore.settled_by)
     folders = [dirname(dirname(lake.raw_key(tenants[one.link[1]], "", one.id))) + "/" for one in failed]
+    folders += {f"{lake.UNDELIVERED_PREFIX}batch_id={one.id}/" for one in failed}
     _give_up(chore, "raw_files_of_failed_batches", (found.key for found in chore.backends.lake.walk(folders)))
     if not chore.dry_run:
         state.batches.change(failed, retired=EXPIRED)

@@ -55,12 +55,6 @@ def promote(backends: Backends, observer: Observer, *, wait: bool = True) -> Non
             due -= taken.messages.height if taken.landing_ids else 0
 
 
-def has_work(backends: Backends, landed_by: datetime) -> bool:
-    """Whether a pass is due for what had landed by a time. What landed while the clock was ahead is due at once."""
-    oldest = backends.state.landing.backlog().oldest
-    return bool(oldest and not landed_by < oldest <= now()) or has_other_work(backends)
-
-
 def has_other_work(backends: Backends) -> bool:
     """Whether a pass has anything to do beside new messages."""
     state = backends.state
