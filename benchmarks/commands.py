@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from benchmarks.harness import BIN, installation, kds, middle, scratch, timed
 from benchmarks.streams import Stream, write
-from kds_cdc.model.batches import TENANT_LAYERS
+from kds_cdc.catalog.batches import TENANT_LAYERS
 from kds_cdc_tests.truth import query
 
 

@@ -8,8 +8,8 @@ from collections import Counter
 from benchmarks.harness import aws, middle, ratio, scratch
 from kds_cdc.backends import Backends
 from kds_cdc.backends.aws import s3_client, sqs_client
+from kds_cdc.layers.landing_raw.intake import drain
 from kds_cdc.settings import Settings
-from kds_cdc.stages.intake import drain
 from kds_cdc_tests.captures import capture
 from kds_cdc_tests.rig.aws import send
 

@@ -15,10 +15,10 @@ from benchmarks.harness import BIN, aws, family, installation, kds, memory, post
 from benchmarks.streams import Stream, write
 from kds_cdc.backends import Backends
 from kds_cdc.backends.aws import sqs_client
-from kds_cdc.model import lake
-from kds_cdc.model.batches import TENANT_LAYERS, Layer
+from kds_cdc.catalog import lake
+from kds_cdc.catalog.batches import TENANT_LAYERS, Layer
+from kds_cdc.layers.landing_raw import landing
 from kds_cdc.settings import Settings
-from kds_cdc.stages import landing
 from kds_cdc_tests.production.daemon import is_at_rest, running
 from kds_cdc_tests.rig.aws import send
 

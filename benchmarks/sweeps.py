@@ -8,11 +8,11 @@ from unittest.mock import patch
 
 from benchmarks.harness import installation, kds, postgres, production, scratch
 from benchmarks.streams import Stream, write
-from kds_cdc.model.batches import unobserved
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.second_process import SecondProcess
-from kds_cdc.stages.sweep import due_shards, sweep
+from kds_cdc.catalog.batches import unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.second_process import SecondProcess
+from kds_cdc.scheduling.sweep import due_shards, sweep
 
 WARM_EVENTS, SWEPT_EVENTS = 200, 120
 """Of each lane. After the first 200 the kitchens are at work, and the next 120 touch all their stores."""

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,8 +10,14 @@ from pydantic import Field, SecretStr, ValidationError, field_validator, model_v
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from kds_cdc.catalog import declarations
+from kds_cdc.catalog.catalog import Catalog
+from kds_cdc.catalog.column_rules import ColumnRules
+from kds_cdc.catalog.declarations import Declaration
 from kds_cdc.errors import InputError
-from kds_cdc.model.column_rules import ColumnRules
+from kds_cdc.kitchen.curated_tables import KITCHEN_TABLES
+from kds_cdc.kitchen.entities import BUILT_IN
+from kds_cdc.kitchen.views import LIVE, VIEWS
 
 DEFAULT_HOME = Path(".kds-cdc")
 SETTINGS_FILE = "kds-cdc.toml"
@@ -44,6 +51,8 @@ class Settings(BaseSettings):
     batch_history_days: float = Field(30, ge=0, le=36_500, description="Older batches move from the state to files.")
     dagster_history_days: float = Field(14, ge=0, le=36_500, description="Dagster's runs and events stay this long.")
 
+    tables: dict[str, Declaration] = Field({}, description="Further source tables to load, as `[tables.NAME]`.")
+    carried_columns: frozenset[str] = Field(frozenset(), description="`table.column`s to take through to curated.")
     source_databases: frozenset[str] = Field(
         frozenset(), description="The MySQL databases to load. Default: the first that sends a row."
     )
@@ -67,14 +76,21 @@ class Settings(BaseSettings):
         return frozenset(name.strip().lower() for name in names)
 
     @model_validator(mode="after")
-    def _rules_are_valid(self) -> Self:
-        _ = self.column_rules
+    def _tables_are_valid(self) -> Self:
+        _ = self.catalog
         return self
 
-    @property
-    def column_rules(self) -> ColumnRules:
+    @cached_property
+    def catalog(self) -> Catalog:
+        """A table that is built in but optional can be ignored, unless it is declared or is another's parent."""
+        wanted = {*map(str.lower, self.tables), *(one.parent for one in self.tables.values())}
+        built_in = [
+            one for one in BUILT_IN if one.is_fixed or one.name in wanted or one.name not in self.ignored_tables
+        ]
+        entities = declarations.entities(built_in, self.tables)
         key = self.hash_key.get_secret_value() if self.hash_key else None
-        return ColumnRules.parse(self.column_types, self.dropped_columns, self.hashed_columns, key)
+        rules = ColumnRules.parse(entities, self.column_types, self.dropped_columns, self.hashed_columns, key)
+        return Catalog.of(entities, KITCHEN_TABLES, {*LIVE, *VIEWS}, self.carried_columns, rules)
 
     @classmethod
     def load(cls) -> Self:
@@ -93,6 +109,8 @@ class Settings(BaseSettings):
 
 def _reworded(fault: ErrorDetails) -> str:
     name, text = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden" and fault["loc"][0] == "tables":
+        return f"{name} is not one of {', '.join(Declaration.model_fields)}. Other settings go above the first section"
     if fault["type"] == "extra_forbidden":
         return f"{name} in {SETTINGS_FILE} is not a setting"
     return f"{name}: {text}" if name else text

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from kds_cdc.model.batches import unobserved
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.model.tenants import Tenant
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.catalog.batches import unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.catalog.tenants import Tenant
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.sweep import sweep
 
 FOLDER = Path(__file__).parent.parent / "fixtures" / "captures"
 NAMES = sorted(path.name for path in FOLDER.iterdir() if path.is_dir())

@@ -10,18 +10,19 @@ import pytest
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import REPLACED
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.debezium import events
 from kds_cdc.errors import InputError, UnavailableError
-from kds_cdc.model import events
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.model.messages import Messages, Origin
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.layers.staging.staging import stage
+from kds_cdc.layers.tenant_raw import promotion
+from kds_cdc.layers.tenant_raw.raw_format import decode
+from kds_cdc.scheduling import ingest, second_process
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.runner import STAGES
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages import ingest, promotion, second_process
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.promotion.raw import decode
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.runner import STAGES
-from kds_cdc.stages.staging import stage
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import capture, feed, register, scrambled
 from kds_cdc_tests.source.binlog import Binlog
 from kds_cdc_tests.truth import differences, query

@@ -4,10 +4,10 @@ import pytest
 import zstandard
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import Layer
-from kds_cdc.model.messages import Messages, Origin
+from kds_cdc.catalog.batches import Layer
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.layers.landing_raw.landing import land
 from kds_cdc.settings import Settings
-from kds_cdc.stages.landing import land
 from kds_cdc_tests.captures import NAMES, capture, feed, load, register, scrambled
 from kds_cdc_tests.source.binlog import Binlog
 from kds_cdc_tests.truth import differences, query

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import kds_cdc
 from kds_cdc.backends.state.database import Database
+from kds_cdc.catalog.batches import Layer
 
 PACKAGE = Path(kds_cdc.__file__).parent
-LAYERS = ["errors", "model", "settings", "backends", "stages", "operations", "orchestration", "definitions", "cli"]
+LAYERS = [
+    *("errors", "catalog", "debezium", "kitchen", "settings", "backends", "support", "layers", "scheduling"),
+    *("operations", "orchestration", "definitions", "cli"),
+]
 DRIVERS = ("boto3", "botocore", "duckdb", "psycopg2", "redshift_connector", "sqlite3")
 ENGINES = ("objects.local", "objects.s3", "queue.inbox", "queue.sqs", "warehouse.duckdb", "warehouse.redshift", "aws")
 
@@ -63,10 +67,21 @@ def test_no_layer_imports_one_above_it():
     assert layers(module for module, _ in IMPORTS) <= {"__init__", *LAYERS}
 
 
+def test_data_flows_one_way():
+    for layer in Layer:
+        users = {
+            module.split(".")[1] for module in importers(f"kds_cdc.layers.{layer}") if module.startswith("layers.")
+        }
+        assert users <= {layer, *layer.below}, layer
+    of_promotion = {name for module, name in IMPORTS if module.startswith("layers.") and "tenant_raw" not in module}
+    assert all(".raw_format" in name for name in of_promotion if name.startswith("kds_cdc.layers.tenant_raw"))
+
+
 def test_stages_know_neither_dagster_nor_a_driver():
     assert layers(importers("dagster")) == {"orchestration", "definitions"}
     assert layers(importers(*DRIVERS)) == {"backends"}
-    assert "stages" not in layers(importers("sqlalchemy", *(f"kds_cdc.backends.{name}" for name in ENGINES)))
+    engines = importers("sqlalchemy", *(f"kds_cdc.backends.{name}" for name in ENGINES))
+    assert not layers(engines) & {"support", "layers", "scheduling"}
 
 
 def test_only_the_state_store_knows_its_tables():
@@ -78,7 +93,7 @@ def test_only_the_state_store_knows_its_tables():
 def test_only_the_state_store_uses_its_database():
     users = {module for module, node in nodes() if reaches_the_states_database(node)}
     assert "backends.state.__init__" in users
-    assert outside_the_state_store(users) <= {"stages.promotion.__init__"}  # it asks whether the store is SQLite
+    assert not outside_the_state_store(users)
 
 
 def test_dagsters_private_api_is_behind_one_adapter():

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 class Backends:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.catalog = settings, settings.catalog
+        self.has_adopted_catalog = False
 
     @cached_property
     def queue(self) -> "Queue":

@@ -13,12 +13,13 @@ def athena(database: str, as_json: bool) -> None:
 
     Run the statements one at a time. Athena sees a new store or day only after MSCK REPAIR TABLE, so schedule those.
     """
-    from kds_cdc.operations.athena import statements
+    from kds_cdc.operations.sharing.athena import statements
 
-    lake = load_backends().lake
+    backends = load_backends()
+    lake = backends.lake
     if not lake.is_remote:
         warn(f"Athena cannot read a local lake, so this shows {_EXAMPLE_LAKE}. Set KDS_CDC_LAKE_URL.")
-    found = statements(lake.url() if lake.is_remote else _EXAMPLE_LAKE, database)
+    found = statements(backends.catalog, lake.url() if lake.is_remote else _EXAMPLE_LAKE, database)
     if as_json:
         print_json({"statements": found})
     else:

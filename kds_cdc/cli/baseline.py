@@ -9,8 +9,8 @@ from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print
 from kds_cdc.cli.pipeline import report, run_counted
 
 if TYPE_CHECKING:
-    from kds_cdc.operations.baseline import Plan
-    from kds_cdc.operations.extracts.form import CsvForm
+    from kds_cdc.operations.proof.baseline import Plan
+    from kds_cdc.operations.proof.formats.form import CsvForm
 
 
 @click.command()
@@ -44,7 +44,7 @@ def baseline(
     With --repair, rows that the feed last changed before the extracts are made equal to them, and marked as deleted
     if the extracts lack them. Stores that an extract does not cover are left alone.
     """
-    from kds_cdc.operations import baseline as operation
+    from kds_cdc.operations.proof import baseline as operation
 
     backends = load_backends()
     with operation.plan(
@@ -65,7 +65,7 @@ def baseline(
 
 
 def _print(planned: "Plan", *, with_types: bool) -> None:
-    from kds_cdc.operations.baseline import TableRepair
+    from kds_cdc.operations.proof.baseline import TableRepair
 
     rows = {name: [one.file, f"{one.taken_at:%F %T}", one.rows] for name, one in planned.tables.items()}
     repairs = {name: one for name, one in planned.tables.items() if isinstance(one, TableRepair)}

@@ -24,7 +24,7 @@ def enter_demo() -> None:
     # Settings are read in any letter case.
     for name in [name for name in os.environ if name.upper().startswith(("KDS_CDC_", "DAGSTER_HOME"))]:
         del os.environ[name]
-    os.environ |= {"KDS_CDC_HOME": str(home), "KDS_CDC_IGNORED_TABLES": '["devices"]'}
+    os.environ["KDS_CDC_HOME"] = str(home)
 
 
 @click.command()
@@ -36,8 +36,8 @@ def demo(context: click.Context) -> None:
     `kds-cdc --demo COMMAND` runs any command on that data. Delete the folder to start again.
     """
     from kds_cdc.backends import Backends
-    from kds_cdc.operations import report
-    from kds_cdc.operations.tenant_sheet import read_tenant_sheet
+    from kds_cdc.operations.report import page as report
+    from kds_cdc.operations.tenants.tenant_sheet import read_tenant_sheet
     from kds_cdc.settings import Settings
 
     if not context.find_root().params["in_demo"]:

@@ -13,7 +13,7 @@ def doctor(as_json: bool) -> None:
     Run it before the first message, and after any change of settings or permissions. It migrates the state store,
     creates a warehouse database if there is none, and receives no message. Exits 1 if a check fails.
     """
-    from kds_cdc.operations.doctor import Verdict, examine
+    from kds_cdc.operations.health.doctor import Verdict, examine
 
     findings = []
     for finding in examine(load_backends()):

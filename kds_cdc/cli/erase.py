@@ -25,7 +25,7 @@ def erase(guids: Sequence[str], reason: str | None, even_if_unknown: bool, dry_r
     They go from load files, the warehouse and the export, and no later event or rebuild brings them back. This cannot
     be undone. Landing and tenant RAW keep the original messages. If it is interrupted or exits 1, repeat it.
     """
-    from kds_cdc.operations import erase as operation
+    from kds_cdc.operations.privacy import erase as operation
 
     backends = load_backends()
     planned, failures = operation.plan(backends, guids, even_if_unknown=even_if_unknown), dict[str, str]()

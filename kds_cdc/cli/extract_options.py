@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kds_cdc.model.batches import parse_time
+from kds_cdc.catalog.batches import parse_time
 
 _OPTIONS = (
     click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)),
@@ -26,7 +26,7 @@ def extract_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_form(
         null: str | None, escapes: bool | None, encoding: str | None, date_order: str | None, **others: Any
     ) -> None:
-        from kds_cdc.operations.extracts.form import CsvForm
+        from kds_cdc.operations.proof.formats.form import CsvForm
 
         command(form=CsvForm(null, escapes, encoding, date_order), **others)
 

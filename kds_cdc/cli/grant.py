@@ -15,7 +15,7 @@ def grant(company: str, users: tuple[str, ...], revoke: bool, dry_run: bool, as_
     Creates a schema of views that hold only that company's rows, in each database where it has tenants. Run it
     again when the company gets a tenant in another database.
     """
-    from kds_cdc.operations import grants
+    from kds_cdc.operations.sharing import grants
 
     plans = grants.grant(load_backends(), company, users, revoke=revoke, dry_run=dry_run)
     if as_json:

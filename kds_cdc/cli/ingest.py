@@ -28,7 +28,7 @@ def ingest(files: Sequence[Path], as_json: bool) -> None:
 
 
 def ingest_files(backends: "Backends", files: Sequence[Path], *, as_json: bool = False) -> None:
-    from kds_cdc.stages.ingest import ingest, writing
+    from kds_cdc.scheduling.ingest import ingest, writing
 
     size = sum(file.stat().st_size for file in files) if all(file.is_file() for file in files) else None
     with writing(backends, files) as written, progress("Ingesting", size, in_bytes=True) as advance:

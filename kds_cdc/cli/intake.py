@@ -50,9 +50,9 @@ def intake(until_empty: bool, queue_url: str | None, as_json: bool) -> None:
     warnings.setFormatter(_Printable("%(asctime)s %(message)s"))
     logging.basicConfig(handlers=[warnings])
 
-    from kds_cdc.model.batches import Batch
+    from kds_cdc.catalog.batches import Batch
+    from kds_cdc.layers.landing_raw.intake import drain
     from kds_cdc.orchestration.lineage import landing_reporter
-    from kds_cdc.stages.intake import drain
 
     try:
         backends = load_backends()

@@ -7,7 +7,7 @@ import click
 from kds_cdc.cli.output import json_option, load_backends, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
-    from kds_cdc.model.batches import Batch
+    from kds_cdc.catalog.batches import Batch
 
 _SHOWN_PER_LAYER = 20
 
@@ -22,8 +22,8 @@ def lineage(batch_id: str, tenant: str | None, exhaustive: bool, as_json: bool) 
 
     BATCH is an id of any layer, from `trace`, an object's key, a row's batch column or Dagster's metadata.
     """
-    from kds_cdc.model.batches import Layer
-    from kds_cdc.operations import lineage as operation
+    from kds_cdc.catalog.batches import Layer
+    from kds_cdc.operations.tracing import lineage as operation
 
     backends = load_backends()
     chain = operation.lineage(backends, batch_id, tenant, exhaustive=exhaustive)

@@ -13,7 +13,7 @@ from kds_cdc.cli.output import print_json, print_table, progress, say, warn
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
-    from kds_cdc.model.batches import Batch, Failures, Layer, Observer
+    from kds_cdc.catalog.batches import Batch, Failures, Layer, Observer
     from kds_cdc.orchestration.runs import Work
 
 _MAX_FAILURES_SHOWN = 20
@@ -44,7 +44,7 @@ def run_counted(
     """
     # What imports make lives until the process ends, so collections would only walk it again and again.
     gc.disable()
-    from kds_cdc.model.batches import LAYERS, Layer
+    from kds_cdc.catalog.batches import LAYERS, Layer
     from kds_cdc.orchestration.runs import run_here
 
     gc.freeze()

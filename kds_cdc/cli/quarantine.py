@@ -3,13 +3,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kds_cdc.catalog.batches import parse_time
 from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, say
 from kds_cdc.cli.pipeline import report
 from kds_cdc.cli.run import run_sweep
-from kds_cdc.model.batches import parse_time
 
 if TYPE_CHECKING:
-    from kds_cdc.operations.quarantine import Group
+    from kds_cdc.operations.health.quarantine import Group
 
 _FILTERS = (
     click.argument("messages", nargs=-1, metavar="[MESSAGE]..."),
@@ -45,7 +45,7 @@ def quarantine() -> None:
 @json_option
 def list_(limit: int, as_json: bool, **filters: Any) -> None:
     """Count held messages by cause, and list the oldest."""
-    from kds_cdc.operations.quarantine import Selection, listing, summary
+    from kds_cdc.operations.health.quarantine import Selection, listing, summary
 
     state, selection = load_backends().state, Selection(**filters)
     groups, messages = summary(state, selection), listing(state, selection, limit)
@@ -69,7 +69,7 @@ def list_(limit: int, as_json: bool, **filters: Any) -> None:
 @json_option
 def show(message: str, contents: bool, as_json: bool) -> None:
     """Show all that is known of one held message."""
-    from kds_cdc.operations import quarantine as operation
+    from kds_cdc.operations.health import quarantine as operation
 
     shown = operation.show(load_backends(), message, contents=contents)
     if as_json:
@@ -90,7 +90,7 @@ def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) ->
 
     Without a filter it takes them all. Those whose cause remains are held again.
     """
-    from kds_cdc.operations import quarantine as operation
+    from kds_cdc.operations.health import quarantine as operation
 
     backends, selection = load_backends(), operation.Selection(**filters)
     groups = operation.summary(backends.state, selection)
@@ -118,7 +118,7 @@ def discard(everything: bool, reason: str, dry_run: bool, as_json: bool, **filte
 
     They count as ignored, and no replay applies them. A later message about the same row still applies.
     """
-    from kds_cdc.operations import quarantine as operation
+    from kds_cdc.operations.health import quarantine as operation
 
     if not everything and not any(value for name, value in filters.items() if name != "waiting"):
         raise click.UsageError("Name the messages, give a filter, or use --all.")

@@ -10,8 +10,8 @@ from kds_cdc.cli.extract_options import extract_options
 from kds_cdc.cli.output import json_option, load_backends, print_json, print_table, progress, say, warn
 
 if TYPE_CHECKING:
-    from kds_cdc.operations.extracts.form import CsvForm
-    from kds_cdc.operations.reconcile import Reconciliation, TableResult
+    from kds_cdc.operations.proof.formats.form import CsvForm
+    from kds_cdc.operations.proof.reconcile import Reconciliation, TableResult
 
 _VALUE_CHARACTERS = 60
 
@@ -41,7 +41,7 @@ def reconcile(
     the feed has changed since are left out. Exits 1 on drift, and 2 if it could not compare.
     """
     from kds_cdc.errors import KdsError
-    from kds_cdc.operations import reconcile as operation
+    from kds_cdc.operations.proof import reconcile as operation
 
     try:
         backends = load_backends()

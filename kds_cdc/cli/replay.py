@@ -4,9 +4,9 @@ from datetime import datetime
 
 import click
 
+from kds_cdc.catalog.batches import LAYERS, Window, parse_time
 from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, say
 from kds_cdc.cli.pipeline import report, run_counted
-from kds_cdc.model.batches import LAYERS, Window, parse_time
 
 SOURCES = ("landing", "tenant_raw", "normalized_load", "staging", "curated")
 
@@ -46,7 +46,7 @@ def replay(
       kds-cdc replay --from landing
       kds-cdc replay --from tenant_raw --tenant STORE_GUID --since 2026-05-01
     """
-    from kds_cdc.stages import replay as stage
+    from kds_cdc.scheduling import replay as stage
 
     if since and until and since > until:
         raise click.UsageError("--since must be earlier than --until.")

@@ -20,7 +20,7 @@ def report(output: Path, days: int, names: Sequence[str], company: str | None, a
     The page is one file, and loads nothing. For some stores or a company, it leaves out the pipeline's health and so
     names no other store.
     """
-    from kds_cdc.operations import report as operation
+    from kds_cdc.operations.report import page as operation
 
     backends = load_backends()
     tenant_ids = backends.state.tenants.chosen(names, company) if names or company is not None else None

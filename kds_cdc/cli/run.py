@@ -7,7 +7,7 @@ from kds_cdc.cli.pipeline import report, run_counted
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
-    from kds_cdc.model.batches import Failures
+    from kds_cdc.catalog.batches import Failures
 
 
 @click.command()
@@ -26,6 +26,6 @@ def run_pending(backends: "Backends", *, as_json: bool = False) -> None:
 
 
 def run_sweep(backends: "Backends", name: str) -> "tuple[dict[str, int], Failures]":
-    from kds_cdc.stages.sweep import sweep
+    from kds_cdc.scheduling.sweep import sweep
 
     return run_counted(backends, name, lambda observer: sweep(backends, observer), label="Rows written")

@@ -14,10 +14,10 @@ def schema(as_json: bool) -> None:
 
     Source changes come from the messages' schema blocks. Staging follows them by adding and widening columns.
     """
-    from kds_cdc.operations.schema import changes, columns
+    from kds_cdc.operations.health.schema import changes, columns
 
-    state = load_backends().state
-    tables, changed = columns(state), changes(state)
+    backends = load_backends()
+    tables, changed = columns(backends.state, backends.catalog.entities), changes(backends.state)
     if as_json:
         print_json({"columns": tables, "changes": changed})
         return

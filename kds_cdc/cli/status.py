@@ -8,8 +8,8 @@ from kds_cdc.cli.schema import print_changes
 from kds_cdc.errors import KdsError
 
 if TYPE_CHECKING:
-    from kds_cdc.operations.status import Status
-    from kds_cdc.operations.status.figures import Figures
+    from kds_cdc.operations.health.figures import Figures
+    from kds_cdc.operations.health.status import Status
 
 _SHOWN = 10
 _COLOURS = {"ok": "green", "warning": "yellow", "critical": "red"}
@@ -30,8 +30,8 @@ def status(as_json: bool, as_metrics: bool, check: bool, max_lag: float | None) 
 
     Without --check it exits 0 whatever the health, as long as it can read the state store.
     """
-    from kds_cdc.operations import status as operation
-    from kds_cdc.operations.status.findings import Level
+    from kds_cdc.operations.health import status as operation
+    from kds_cdc.operations.health.findings import Level
 
     if as_json and as_metrics:
         raise click.UsageError("Choose --json or --prometheus.")
@@ -43,7 +43,7 @@ def status(as_json: bool, as_metrics: bool, check: bool, max_lag: float | None) 
         warn(f"Health: critical. {error}")
         raise SystemExit(Level.CRITICAL.severity) from None
     if as_metrics:
-        from kds_cdc.operations.status.metrics import prometheus
+        from kds_cdc.operations.health.metrics import prometheus
 
         click.echo(prometheus(found), nl=False)
     elif as_json:

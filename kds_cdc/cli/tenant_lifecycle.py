@@ -17,7 +17,7 @@ def _switch(name: str, about: str, *, paused: bool) -> click.Command:
     @dry_run_option
     @json_option
     def command(names: Sequence[str], company: str | None, everyone: bool, dry_run: bool, as_json: bool) -> None:
-        from kds_cdc.operations.pausing import set_paused
+        from kds_cdc.operations.tenants.pausing import set_paused
 
         if bool(names) + (company is not None) + everyone != 1:
             raise click.UsageError("Name the stores, or give --company, or --all.")
@@ -54,7 +54,7 @@ def move(store_guid: str, company: str | None, database: str | None, dry_run: bo
 
     Its RAW moves, every layer below is rebuilt, and nothing stays in the old place. If it is interrupted, repeat it.
     """
-    from kds_cdc.operations import move as operation
+    from kds_cdc.operations.tenants import move as operation
 
     if company is None and database is None:
         raise click.UsageError("Give --company, --database or both.")
@@ -88,7 +88,7 @@ def export(as_json: bool) -> None:
 
     Keep a copy: with landing and the settings, it is all that a rebuild needs.
     """
-    from kds_cdc.operations.tenant_sheet import write_tenant_sheet
+    from kds_cdc.operations.tenants.tenant_sheet import write_tenant_sheet
 
     mapping = list(load_backends().state.tenants.all().values())
     if as_json:

@@ -10,7 +10,7 @@ from kds_cdc.errors import KdsError
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
-    from kds_cdc.model.tenants import Tenant
+    from kds_cdc.catalog.tenants import Tenant
 
 
 @click.group(commands=tenant_lifecycle.COMMANDS)
@@ -31,7 +31,7 @@ def import_(file: Path, dry_run: bool, as_json: bool) -> None:
     Its columns are store_guid, company_id and, optionally, database. Stores that are already registered are
     skipped. If one has another company or database, nothing is imported.
     """
-    from kds_cdc.operations.tenant_sheet import read_tenant_sheet
+    from kds_cdc.operations.tenants.tenant_sheet import read_tenant_sheet
 
     backends = load_backends()
     given = read_tenant_sheet(file, backends.settings.database_template, backends.state.tenants.with_destinations())
@@ -46,7 +46,7 @@ def import_(file: Path, dry_run: bool, as_json: bool) -> None:
 @json_option
 def add(store_guid: str, company_id: str, database: str | None, dry_run: bool, as_json: bool) -> None:
     """Register one store."""
-    from kds_cdc.model.tenants import TemplateDatabases, Tenant
+    from kds_cdc.catalog.tenants import TemplateDatabases, Tenant
 
     backends = load_backends()
     template = backends.settings.database_template

@@ -5,7 +5,7 @@ import click
 from kds_cdc.cli.output import json_option, load_backends, print_json, print_table, printable, say, warn
 
 if TYPE_CHECKING:
-    from kds_cdc.operations.trace import Trace
+    from kds_cdc.operations.tracing.trace import Trace
 
 
 @click.command()
@@ -19,12 +19,12 @@ def trace(guid: str, table: str | None, contents: bool, exhaustive: bool, as_jso
 
     GUID is that of an order, item, bump or customer, in any letter case.
     """
-    from kds_cdc.model.entities import ENTITIES
-    from kds_cdc.operations import trace as operation
+    from kds_cdc.operations.tracing import trace as operation
 
-    if table is not None and table not in ENTITIES:
-        raise click.BadParameter(f"choose from {', '.join(ENTITIES)}.", param_hint="--table")
-    found = operation.trace(load_backends(), guid, table, contents=contents, exhaustive=exhaustive)
+    backends = load_backends()
+    if table is not None and table not in backends.catalog.entities:
+        raise click.BadParameter(f"choose from {', '.join(backends.catalog.entities)}.", param_hint="--table")
+    found = operation.trace(backends, guid, table, contents=contents, exhaustive=exhaustive)
     if as_json:
         print_json(found)
         return

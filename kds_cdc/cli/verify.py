@@ -3,8 +3,8 @@ from datetime import datetime
 
 import click
 
+from kds_cdc.catalog.batches import parse_time
 from kds_cdc.cli.output import json_option, load_backends, print_json, print_table, progress, say
-from kds_cdc.model.batches import parse_time
 
 
 @click.command()
@@ -16,7 +16,7 @@ def verify(names: Sequence[str], since: datetime | None, as_json: bool) -> None:
 
     It changes nothing, and can run beside live data. Exits 1 if a check fails.
     """
-    from kds_cdc.operations.checks import CHECKS
+    from kds_cdc.operations.proof.verify import CHECKS
 
     known = [check.name for check in CHECKS]
     if unknown := set(names).difference(known):

@@ -7,7 +7,7 @@ import dagster as dg
 from pydantic import Field
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import TENANT_LAYERS, Failures, Layer, Observer
+from kds_cdc.catalog.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.orchestration.catalog import SPECS
 from kds_cdc.orchestration.runs import perform
 
@@ -42,8 +42,8 @@ def tenant_layers(
     context: dg.AssetExecutionContext, config: LayerConfig, backends: dg.ResourceParam[Backends]
 ) -> Iterator[None]:
     """Takes the selected tenants through the selected layers, all in one step."""
-    from kds_cdc.stages.replay import replay
-    from kds_cdc.stages.sweep import sweep
+    from kds_cdc.scheduling.replay import replay
+    from kds_cdc.scheduling.sweep import sweep
 
     layers = [layer for layer in TENANT_LAYERS if dg.AssetKey(layer.value) in context.selected_asset_keys]
     keys = context.partition_keys

@@ -2,9 +2,9 @@
 
 import dagster as dg
 
-from kds_cdc.model.batches import LAYERS, Layer
-from kds_cdc.model.curated_tables import TABLES
-from kds_cdc.model.staging_columns import LOAD_METADATA, METADATA
+from kds_cdc.catalog.batches import LAYERS, Layer
+from kds_cdc.catalog.staging_columns import LOAD_METADATA, METADATA
+from kds_cdc.kitchen.curated_tables import KITCHEN_TABLES
 from kds_cdc.orchestration.partitions import HOURS, TENANTS
 
 _DESCRIPTIONS = {
@@ -27,7 +27,7 @@ _DESCRIPTIONS = {
     Layer.CURATED: (
         "Orders, items, status events and customers for analysts, with real timestamps and ticket times. Rows are"
         " flagged `is_deleted`, not removed.\n\n"
-        + "\n".join(f"- `{table.entity.curated_table}`: {table.grain}" for table in TABLES.values())
+        + "\n".join(f"- `{table.table}`: {table.grain}" for table in KITCHEN_TABLES)
     ),
     Layer.EXPORT: (
         "The curated tables as Parquet, under `curated/` in the lake, by company, tenant, entity and store-local day."
@@ -36,7 +36,7 @@ _DESCRIPTIONS = {
 
 # An asset has one column list, and these layers have four tables.
 _CURATED_COLUMNS = {
-    f"{name}.{column}": described for name, table in TABLES.items() for column, described in table.columns.items()
+    f"{table.name}.{column}": described for table in KITCHEN_TABLES for column, described in table.columns.items()
 }
 _COLUMNS = {
     Layer.NORMALIZED_LOAD: LOAD_METADATA,

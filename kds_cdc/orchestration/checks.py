@@ -7,8 +7,8 @@ import dagster as dg
 from pydantic import Field
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import now
-from kds_cdc.operations.checks import CHECKS
+from kds_cdc.catalog.batches import now
+from kds_cdc.operations.proof.verify import CHECKS
 from kds_cdc.orchestration.runs import TIME_LIMIT, safe_errors
 
 SCHEDULED_DAYS = 2

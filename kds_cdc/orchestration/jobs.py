@@ -8,8 +8,8 @@ import dagster as dg
 from pydantic import Field
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.errors import UnavailableError
-from kds_cdc.model.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.orchestration.assets import REPLAY_JOB, tenant_layers
 from kds_cdc.orchestration.runs import perform
 
@@ -33,7 +33,7 @@ class SweepConfig(dg.Config):
 
 @dg.op
 def sweep_tenants(context: dg.OpExecutionContext, config: SweepConfig, backends: dg.ResourceParam[Backends]) -> None:
-    from kds_cdc.stages.sweep import sweep
+    from kds_cdc.scheduling.sweep import sweep
 
     def work(observer: Observer) -> Failures:
         context.instance.add_run_tags(context.run.run_id, {PROCESS_TAG: f"{socket.gethostname()}:{os.getpid()}"})
@@ -52,7 +52,7 @@ def sweep_tenants(context: dg.OpExecutionContext, config: SweepConfig, backends:
 
 
 def _sweep_while_due(backends: Backends, shard: int, observer: Observer) -> Failures:
-    from kds_cdc.stages.sweep import due_shards, sweep
+    from kds_cdc.scheduling.sweep import due_shards, sweep
 
     started = worked = time.monotonic()
     while time.monotonic() < min(started + STAY_SECONDS, worked + IDLE_SECONDS):

@@ -13,8 +13,8 @@ from typing import Any
 import dagster as dg
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import LAYERS, Batch, Layer, Observer
 from kds_cdc.errors import describe
-from kds_cdc.model.batches import LAYERS, Batch, Layer, Observer
 from kds_cdc.orchestration.instance import open_instance
 from kds_cdc.orchestration.internals import Step, store_events
 from kds_cdc.orchestration.partitions import partition_of

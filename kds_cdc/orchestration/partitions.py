@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import Batch
+from kds_cdc.catalog.batches import Batch
 from kds_cdc.settings import Settings
 
 _TENANT = "tenant"

@@ -8,8 +8,8 @@ from itertools import islice
 import dagster as dg
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.errors import KdsError, describe
-from kds_cdc.model.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.orchestration.instance import open_instance
 from kds_cdc.orchestration.internals import Step, store_events
 from kds_cdc.orchestration.lineage import Lineage

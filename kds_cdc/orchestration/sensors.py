@@ -7,7 +7,7 @@ import dagster as dg
 import psutil
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import now
+from kds_cdc.catalog.batches import now
 from kds_cdc.orchestration.internals import Step
 from kds_cdc.orchestration.jobs import (
     OUTAGE_TAG,
@@ -34,7 +34,7 @@ OUTAGE_SECONDS = 30
 @dg.sensor(minimum_interval_seconds=1, default_status=dg.DefaultSensorStatus.RUNNING)
 def drain_queue(context: dg.SensorEvaluationContext, backends: dg.ResourceParam[Backends]) -> dg.SkipReason:
     """Lands the queue's messages and acknowledges them. It starts no run."""
-    from kds_cdc.stages.intake import drain
+    from kds_cdc.layers.landing_raw.intake import drain
 
     # Only the daemon's own ticks have a start time.
     if context.last_sensor_start_time is None:
@@ -51,7 +51,7 @@ def drain_queue(context: dg.SensorEvaluationContext, backends: dg.ResourceParam[
 @dg.sensor(job=sweep_job, minimum_interval_seconds=1, default_status=dg.DefaultSensorStatus.RUNNING)
 def start_sweeps(context: dg.SensorEvaluationContext, backends: dg.ResourceParam[Backends]) -> dg.SensorResult:
     """Starts one run for each shard that has due tenants, and one for retries. Adds new tenants' partitions."""
-    from kds_cdc.stages.sweep import due_shards
+    from kds_cdc.scheduling.sweep import due_shards
 
     with safe_errors():
         new = missing_partitions(context.instance, backends.state.tenants.all())

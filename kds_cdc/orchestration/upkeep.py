@@ -4,8 +4,8 @@ import dagster as dg
 from pydantic import Field
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import Failures, Observer, parse_time
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import Failures, Observer, parse_time
 from kds_cdc.orchestration.internals import prune
 from kds_cdc.orchestration.runs import TIME_LIMIT, perform, safe_errors
 
@@ -30,8 +30,8 @@ class RedriveConfig(dg.Config):
 def redrive_messages(
     context: dg.OpExecutionContext, config: RedriveConfig, backends: dg.ResourceParam[Backends]
 ) -> None:
-    from kds_cdc.operations import quarantine
-    from kds_cdc.stages.sweep import sweep
+    from kds_cdc.operations.health import quarantine
+    from kds_cdc.scheduling.sweep import sweep
 
     def work(observer: Observer) -> Failures:
         try:
@@ -65,7 +65,7 @@ def keep_house(
     backends: Backends, instance: dg.DagsterInstance, tasks: list[str], *, dry_run: bool
 ) -> dict[str, dict[str, int]]:
     """The named tasks, or all if none is named."""
-    from kds_cdc.operations.housekeeping import TASKS, housekeep
+    from kds_cdc.operations.housekeeping.tasks import TASKS, housekeep
 
     known = [*TASKS, PRUNING]
     if unknown := [task for task in tasks if task not in known]:

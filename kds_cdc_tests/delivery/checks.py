@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 
-from kds_cdc.backends.state import tables
-from kds_cdc.model import events
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.model.entities import ENTITIES
-from kds_cdc.stages import landing
-from kds_cdc.stages.promotion.raw import decode
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.backends.state.tables import batches as batch_rows
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.debezium import events
+from kds_cdc.layers.landing_raw import landing
+from kds_cdc.layers.tenant_raw.raw_format import decode
+from kds_cdc.scheduling.sweep import sweep
+from kds_cdc.support.warehouse_tables import data_tables
 from kds_cdc_tests.delivery.story import STORES
 from kds_cdc_tests.truth import CURATED, exported, query
 
@@ -34,7 +34,7 @@ def torn_days(seen, before, after):
 
 def contents(backends):
     """Staging, curated and the export, without what differs from one run to the next."""
-    names = [name for entity in ENTITIES.values() for name in (entity.staging_table, entity.curated_table)]
+    names = [name.replace("kds_meta.versions_", "history.kds_") for name in data_tables(backends.catalog)]
     rows = {name: Counter(map(_content, query(backends, f"SELECT * FROM {name}"))) for name in names}
     return rows | export_days(backends)
 
@@ -64,7 +64,7 @@ def assert_settled(story, *, replayed=False):
     assert story.differences() == []
     assert backends.state.outcomes()["promoted"] == story.events
     assert batches.backlog() == []
-    assert batches.select(tables.batches.c.status == "running") == []
+    assert batches.select(batch_rows.c.status == "running") == []
     assert backends.state.tenants.failing() == {}
     raw = keys(backends.lake, "raw/")
     assert raw == kept_keys(backends, Layer.TENANT_RAW) | kept_keys(backends, Layer.TENANT_RAW, "replaced")
@@ -84,6 +84,6 @@ def delete(backends, *prefixes):
     backends.lake.delete([found.key for found in backends.lake.walk(prefixes)])
 
 
-def catalog(backends):
+def tables(backends):
     with backends.warehouse.write("kds") as session:
-        return session.catalog()
+        return session.tables()

@@ -8,10 +8,10 @@ from itertools import count
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
+from kds_cdc.catalog.batches import unobserved
 from kds_cdc.errors import ConflictError
-from kds_cdc.model.batches import unobserved
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.sweep import sweep
 
 STEPS = {
     "writing RAW": ("lake", "put", 0),

@@ -10,12 +10,12 @@ import pytest
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.queue import inbox
-from kds_cdc.model.batches import Layer, unobserved
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.layers.landing_raw.intake import drain
+from kds_cdc.layers.tenant_raw.promotion import promote
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.intake import drain
-from kds_cdc.stages.promotion import promote
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.delivery.checks import assert_recovers, export_days, landed_bodies, torn_days
 from kds_cdc_tests.delivery.story import Story
 from kds_cdc_tests.rig.aws import send

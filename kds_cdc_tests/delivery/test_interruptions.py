@@ -14,7 +14,7 @@ RUN = """
 import os, signal, sys, threading
 import polars as pl
 from kds_cdc.cli import main
-from kds_cdc.stages.runner import STAGES
+from kds_cdc.scheduling.runner import STAGES
 
 def slow(backends, job):
     with backends.warehouse.write(job.database) as session, session.transaction():

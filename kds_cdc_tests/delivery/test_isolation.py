@@ -7,11 +7,11 @@ import pytest
 from sqlalchemy import update
 
 from kds_cdc.backends.state import tables
+from kds_cdc.catalog.batches import Layer, now, unobserved
 from kds_cdc.errors import UnavailableError
-from kds_cdc.model.batches import Layer, now, unobserved
-from kds_cdc.stages.promotion import promote
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.sweep import due_shards, sweep
+from kds_cdc.layers.tenant_raw.promotion import promote
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.sweep import due_shards, sweep
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.delivery.checks import assert_recovers, assert_settled, keys
 from kds_cdc_tests.delivery.story import Story

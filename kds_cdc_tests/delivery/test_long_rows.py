@@ -6,10 +6,10 @@ from base64 import b64encode
 import pytest
 
 from kds_cdc.backends.warehouse import duckdb
+from kds_cdc.catalog.batches import unobserved
 from kds_cdc.errors import WarehouseMemoryError
-from kds_cdc.model.batches import unobserved
-from kds_cdc.stages.runner import STAGES
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.scheduling.runner import STAGES
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.truth import exported
 
 

@@ -6,13 +6,13 @@ import pytest
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state import tables
+from kds_cdc.catalog.batches import Layer, unobserved
 from kds_cdc.errors import StatementError, UnavailableError
-from kds_cdc.model.batches import Layer, unobserved
+from kds_cdc.layers.tenant_raw.promotion import promote
+from kds_cdc.scheduling.runner import MAX_FAILURES_IN_A_ROW, STAGES
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.promotion import promote
-from kds_cdc.stages.runner import MAX_FAILURES_IN_A_ROW, STAGES
-from kds_cdc.stages.sweep import sweep
-from kds_cdc.stages.warehouse_tables import prepared
+from kds_cdc.support.warehouse_tables import prepared
 from kds_cdc_tests.captures import register
 from kds_cdc_tests.delivery.checks import assert_recovers
 from kds_cdc_tests.delivery.story import Story

@@ -17,13 +17,13 @@ from sqlalchemy import text
 from kds_cdc.backends import Backends
 from kds_cdc.backends.queue import inbox
 from kds_cdc.backends.state import tables
+from kds_cdc.catalog.batches import TENANT_LAYERS, Layer, unobserved
 from kds_cdc.errors import UnavailableError
-from kds_cdc.model.batches import TENANT_LAYERS, Layer, unobserved
+from kds_cdc.layers.landing_raw.intake import drain
 from kds_cdc.orchestration.instance import open_instance
 from kds_cdc.orchestration.partitions import TENANTS
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.intake import drain
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.delivery.checks import assert_recovers, export_days, landed_bodies, torn_days
 from kds_cdc_tests.delivery.story import STORES, Story
 from kds_cdc_tests.delivery.test_crashes import EVERY_POINT
@@ -139,7 +139,7 @@ def test_a_file_size_limit_is_an_outage_that_blames_no_tenant(story, limit):
 
     story.play().land()
     story.backends.state.database.engine.dispose()
-    program = "from kds_cdc.stages.sweep import *; from kds_cdc.settings import *; sweep(Backends(Settings()), len)"
+    program = "from kds_cdc.scheduling.sweep import *; from kds_cdc.settings import *; sweep(Backends(Settings()), len)"
     done = subprocess.run([sys.executable, "-Bc", program], preexec_fn=lower_the_limit, capture_output=True, text=True)
     assert done.stderr.splitlines()[-1].startswith("kds_cdc.errors.UnavailableError")
     assert story.backends.state.tenants.failing() == {}

@@ -9,12 +9,12 @@ import pytest
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import EXPIRED
 from kds_cdc.backends.warehouse import SCHEMAS
+from kds_cdc.catalog.batches import Layer, Window, now, unobserved
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import Layer, Window, now, unobserved
+from kds_cdc.layers.landing_raw import landing
+from kds_cdc.scheduling.replay import plan, replay
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages import landing
-from kds_cdc.stages.replay import plan, replay
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import capture, feed, register, scrambled
 from kds_cdc_tests.delivery.checks import (
     assert_settled,

@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import Layer, Window, now, unobserved
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import Layer, Window, now, unobserved
+from kds_cdc.scheduling.replay import plan, replay
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.replay import plan, replay
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.delivery.checks import assert_recovers, assert_settled, catalog, delete, kept_keys
 from kds_cdc_tests.delivery.story import BINLOG, STORES, Story

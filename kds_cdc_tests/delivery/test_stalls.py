@@ -10,10 +10,10 @@ import pytest
 from sqlalchemy import select
 
 from kds_cdc.backends.state import tables
+from kds_cdc.catalog import lake
+from kds_cdc.catalog.batches import Batch, Layer, new_batch_id
 from kds_cdc.errors import ConflictError
-from kds_cdc.model import lake
-from kds_cdc.model.batches import Batch, Layer, new_batch_id
-from kds_cdc.stages import batching
+from kds_cdc.support import batching
 from kds_cdc_tests.delivery.checks import assert_settled, keys
 from kds_cdc_tests.delivery.stalling import STEPS, is_turned_away
 from kds_cdc_tests.state.test_leases import expire
@@ -23,7 +23,7 @@ from kds_cdc_tests.truth import query
 def everything(backends):
     state = backends.state.database
     with backends.warehouse.write("kds") as session:
-        names = [name for name in session.catalog() if name.startswith(("staging.", "kds_meta.", "curated.kitchen_o"))]
+        names = [name for name in session.tables() if name.startswith(("staging.", "kds_meta.", "curated.kitchen_o"))]
     pointers = sorted(keys(backends.lake, "current/entity=kitchen_orders/"))
     return (
         {name: sorted(map(repr, state.rows(select(table)))) for name, table in tables.metadata.tables.items()},

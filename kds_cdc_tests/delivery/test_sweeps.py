@@ -11,12 +11,12 @@ from sqlalchemy import update
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state import tables
-from kds_cdc.model.batches import TENANT_LAYERS, Layer, now, unobserved
+from kds_cdc.catalog.batches import TENANT_LAYERS, Layer, now, unobserved
+from kds_cdc.layers.tenant_raw.promotion import promote
+from kds_cdc.scheduling import sweep as sweeping
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.sweep import due_shards, sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages import sweep as sweeping
-from kds_cdc.stages.promotion import promote
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.sweep import due_shards, sweep
 from kds_cdc_tests.captures import register
 from kds_cdc_tests.delivery.checks import assert_recovers, assert_settled, keys
 from kds_cdc_tests.delivery.story import BINLOG, STORES, Story

@@ -12,11 +12,11 @@ from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_fixed
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.queue import files, inbox, sqs
+from kds_cdc.catalog.batches import unobserved
 from kds_cdc.errors import UnavailableError
-from kds_cdc.model.batches import unobserved
+from kds_cdc.layers.landing_raw import intake, landing
+from kds_cdc.layers.landing_raw.intake import drain
 from kds_cdc.settings import Settings
-from kds_cdc.stages import intake, landing
-from kds_cdc.stages.intake import drain
 from kds_cdc_tests.rig.aws import send
 from kds_cdc_tests.rig.aws_faults import answer, intercept, lose_answer, s3_error
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from kds_cdc.backends.queue import documents, files
 from kds_cdc.backends.queue.files import read_messages
+from kds_cdc.catalog.batches import unobserved
+from kds_cdc.catalog.messages import MAX_BODY_BYTES, Origin
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import unobserved
-from kds_cdc.model.messages import MAX_BODY_BYTES, Origin
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.sweep import sweep
 
 VALUES = [{"payload": {"op": "c", "after": {"guid": str(n), "name": "crème\u2028} [\n"}}} for n in range(3)]
 BODIES = [json.dumps(value, ensure_ascii=False).encode() for value in VALUES]

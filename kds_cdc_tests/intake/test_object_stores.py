@@ -8,8 +8,8 @@ import pytest
 from kds_cdc.backends.objects import Swap
 from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.backends.objects.s3 import S3Store
+from kds_cdc.catalog.batches import now
 from kds_cdc.errors import ConflictError, InputError, MissingObjectError, ObjectsDeniedError, UnavailableError
-from kds_cdc.model.batches import now
 from kds_cdc_tests.rig.aws_faults import answer, intercept, lose_answer, s3_error
 from kds_cdc_tests.rig.denials import denied
 

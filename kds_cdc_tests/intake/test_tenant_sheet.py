@@ -1,8 +1,8 @@
 import pytest
 
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import InputError
-from kds_cdc.model.tenants import Tenant
-from kds_cdc.operations.tenant_sheet import read_tenant_sheet
+from kds_cdc.operations.tenants.tenant_sheet import read_tenant_sheet
 
 PLAIN = "store_guid,company_id\ns-1,c1\ns-2,007\n"
 TENANTS = [Tenant("s-1", "c1", "kds"), Tenant("s-2", "007", "kds")]

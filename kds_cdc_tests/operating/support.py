@@ -1,12 +1,12 @@
 import shutil
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.catalog.tenants import Tenant
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.replay import replay
 from kds_cdc.settings import Settings
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.replay import replay
 from kds_cdc_tests.truth import query
 
 STORES = {"a": "north", "b": "south"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc_tests.commands import kds, kds_json
 
 BY_COMPANY = "of_{company_id}"

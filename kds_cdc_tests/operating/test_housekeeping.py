@@ -1,15 +1,16 @@
 import pytest
 
 from kds_cdc.backends import Backends
-from kds_cdc.model import events, lake
-from kds_cdc.model.batches import Batch, Layer, Window, new_batch_id, now, unobserved
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.operations.housekeeping import housekeep
-from kds_cdc.operations.lineage import lineage
-from kds_cdc.operations.trace import trace
-from kds_cdc.stages import landing
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.catalog import lake
+from kds_cdc.catalog.batches import Batch, Layer, Window, new_batch_id, now, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.debezium import events
+from kds_cdc.layers.landing_raw import landing
+from kds_cdc.operations.housekeeping.tasks import housekeep
+from kds_cdc.operations.tracing.lineage import lineage
+from kds_cdc.operations.tracing.trace import trace
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds_json
 from kds_cdc_tests.operating.support import STORES, copied, keys, only_land, orders, rebuilt

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 
+from kds_cdc.catalog.batches import TENANT_LAYERS
 from kds_cdc.definitions import defs
-from kds_cdc.model.batches import TENANT_LAYERS
 from kds_cdc.orchestration.instance import open_instance
 from kds_cdc.orchestration.partitions import TENANTS
 from kds_cdc.orchestration.upkeep import DAILY_HOUR, HOURLY_TASKS, hourly_housekeeping

@@ -3,14 +3,14 @@ import json
 import pytest
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import now
+from kds_cdc.catalog.messages import IGNORED_CAUSES, Cause, Messages, Origin, Transport
 from kds_cdc.definitions import defs
-from kds_cdc.model.batches import now
-from kds_cdc.model.messages import IGNORED_CAUSES, Cause, Messages, Origin, Transport
-from kds_cdc.operations import quarantine
-from kds_cdc.operations.guidance import GUIDANCE
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.operations.health import quarantine
+from kds_cdc.operations.health.guidance import GUIDANCE
 from kds_cdc.orchestration.instance import open_instance
 from kds_cdc.settings import Settings
-from kds_cdc.stages.landing import land
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.operating.support import STORES, orders, rebuilt

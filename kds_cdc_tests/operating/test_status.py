@@ -5,11 +5,11 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import unobserved
-from kds_cdc.model.messages import Messages, Origin
+from kds_cdc.catalog.batches import unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.operating.support import STORES, only_land

@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.model.tenants import Tenant
-from kds_cdc.operations.housekeeping import TASKS, housekeep
-from kds_cdc.operations.move import move, target
-from kds_cdc.operations.status import status
-from kds_cdc.operations.trace import trace
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.operations.health.status import status
+from kds_cdc.operations.housekeeping.tasks import TASKS, housekeep
+from kds_cdc.operations.tenants.move import move, target
+from kds_cdc.operations.tracing.trace import trace
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import capture, feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.operating.support import STORES, copied, keys, orders
@@ -30,7 +30,7 @@ def left_behind(backends, old):
     new = backends.state.tenants.all()[old.tenant_id]
     found = [key for key in keys(backends.lake) if f"/{old.path}/" in key and old.path != new.path]
     with backends.warehouse.read(old.database) as session:
-        for table, columns in session.catalog().items():
+        for table, columns in session.tables().items():
             if "company_id" in columns or ("tenant_id" in columns and old.database != new.database):
                 stale = f" AND company_id <> '{new.company_id}'" if old.database == new.database else ""
                 found += session.rows(f"SELECT '{table}' FROM {table} WHERE tenant_id = '{old.tenant_id}'{stale}")

@@ -1,11 +1,12 @@
 import json
 from pathlib import Path
 
-from kds_cdc.model.batches import LAYERS, Layer, unobserved
-from kds_cdc.operations import quarantine
-from kds_cdc.operations.trace import messages, trace
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.catalog.batches import LAYERS, Layer, unobserved
+from kds_cdc.operations.health import quarantine
+from kds_cdc.operations.tracing import messages
+from kds_cdc.operations.tracing.trace import trace
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.operating.support import STORES, only_land

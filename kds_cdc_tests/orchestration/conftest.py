@@ -28,8 +28,8 @@ def instance(home):
 def landed(home):
     """The service capture in landing, and no further."""
     from kds_cdc.backends import Backends
-    from kds_cdc.model.batches import unobserved
-    from kds_cdc.stages.intake import drain
+    from kds_cdc.catalog.batches import unobserved
+    from kds_cdc.layers.landing_raw.intake import drain
 
     kds("tenants", "import", SHEET)
     (home / "inbox").mkdir(exist_ok=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from kds_cdc.model.batches import TENANT_LAYERS
+from kds_cdc.catalog.batches import TENANT_LAYERS
 from kds_cdc.orchestration.partitions import TENANTS
 from kds_cdc_tests.commands import kds
 

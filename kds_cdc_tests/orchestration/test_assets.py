@@ -7,11 +7,11 @@ from datetime import datetime
 import dagster as dg
 import pytest
 
+from kds_cdc.catalog.batches import Layer, unobserved
 from kds_cdc.definitions import defs
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.model.entities import ENTITIES
+from kds_cdc.kitchen.curated_tables import KITCHEN_TABLES
 from kds_cdc.orchestration import assets
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.commands import kds
 from kds_cdc_tests.orchestration.support import (
     EVENTS,
@@ -44,7 +44,7 @@ def test_the_catalog_describes_six_layers_in_a_chain():
     }
     assert all(spec.description for spec in specs.values())
     columns = {column.name: column for column in specs["curated"].metadata["dagster/column_schema"].columns}
-    assert {f"{entity.curated_name}.{entity.curated_key}" for entity in ENTITIES.values()} < set(columns)
+    assert {f"{table.name}.{table.key}" for table in KITCHEN_TABLES} < set(columns)
     assert columns["kitchen_orders.ticket_seconds"].description
     assert "_deleted" in [column.name for column in specs["staging"].metadata["dagster/column_schema"].columns]
 
@@ -128,7 +128,7 @@ def test_a_librarys_error_text_stays_out_of_dagsters_logs(landed, instance, monk
     def leak(*args, **options):
         raise ValueError("cannot parse " + "-".join(["555", "0100"]))
 
-    monkeypatch.setattr("kds_cdc.stages.sweep.sweep", leak)
+    monkeypatch.setattr("kds_cdc.scheduling.sweep.sweep", leak)
     assert not backfill(instance).success
     assert "unexpected ValueError" in kds("run", status=1).stderr
     logs = "".join(dg.serialize_value(log) for run in instance.get_runs() for log in instance.all_logs(run.run_id))

@@ -10,12 +10,12 @@ import dagster as dg
 import pytest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 
+from kds_cdc.catalog.batches import Batch, Layer, unobserved
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.definitions import defs
 from kds_cdc.errors import UnavailableError
-from kds_cdc.model.batches import Batch, Layer, unobserved
-from kds_cdc.model.tenants import Tenant
 from kds_cdc.orchestration import jobs, lineage, sensors
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.orchestration.support import (
     EVENTS,
     STORES,
@@ -131,7 +131,7 @@ def test_an_outage_slows_the_sweeps_and_blames_no_tenant(landed, instance, monke
     def outage(*args, **options):
         raise UnavailableError("The warehouse is down.")
 
-    monkeypatch.setattr("kds_cdc.stages.sweep.sweep", outage)
+    monkeypatch.setattr("kds_cdc.scheduling.sweep.sweep", outage)
     assert not execute(instance, *requests(instance)).success
     assert red_partitions(instance) == set()
     assert requests(instance) == []

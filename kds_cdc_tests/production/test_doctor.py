@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kds_cdc.backends.objects.s3 import S3Store
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc_tests.commands import kds
 from kds_cdc_tests.rig.postgres import free_port
 from kds_cdc_tests.rig.redshift import transfers

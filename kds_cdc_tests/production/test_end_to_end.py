@@ -1,7 +1,7 @@
 import dagster as dg
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import TENANT_LAYERS
+from kds_cdc.catalog.batches import TENANT_LAYERS
 from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import capture, register
 from kds_cdc_tests.production.daemon import dagster_daemon, is_at_rest

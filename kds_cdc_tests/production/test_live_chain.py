@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.settings import Settings
 from kds_cdc_tests.production import kitchen
 from kds_cdc_tests.production.daemon import dagster_daemon, is_at_rest, running
@@ -86,7 +86,7 @@ def test_changes_in_mysql_reach_the_warehouse(production, make_queue, postgres_u
 
     def differing(table, source):
         with backends.warehouse.read(database) as session:
-            if not source[0].keys() <= session.catalog().get(f"staging.kds_{table}", {}).keys():
+            if not source[0].keys() <= session.tables().get(f"staging.kds_{table}", {}).keys():
                 return True
             staged = session.rows(f"SELECT {', '.join(source[0])} FROM staging.kds_{table} WHERE NOT _deleted")
         return sorted(staged) != sorted(tuple(row.values()) for row in source)

@@ -13,8 +13,8 @@ from dagster_aws.ecs import launcher
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse.redshift.address import Address
 from kds_cdc.backends.warehouse.redshift.login import Login
+from kds_cdc.scheduling.sweep import due_shards
 from kds_cdc.settings import Settings
-from kds_cdc.stages.sweep import due_shards
 from kds_cdc_tests.captures import capture
 from kds_cdc_tests.commands import kds
 from kds_cdc_tests.production.template import ACCOUNT, DEPLOY, PARAMETERS, Stack

@@ -5,9 +5,9 @@ import re
 import textwrap
 from pathlib import Path
 
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import capture, feed, register
 
 FOLDER = Path(__file__).with_name("snapshots")

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from kds_cdc.operations.checks import CHECKS
+from kds_cdc.operations.proof.verify import CHECKS
 from kds_cdc_tests.captures import capture
 from kds_cdc_tests.truth import query
 

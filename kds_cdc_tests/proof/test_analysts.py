@@ -8,12 +8,12 @@ import pytest
 import sqlglot
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.curated_tables import TABLES
-from kds_cdc.model.entities import ENTITIES
-from kds_cdc.model.staging_columns import METADATA
-from kds_cdc.model.views import LIVE, VIEWS
-from kds_cdc.operations import athena, grants, report
+from kds_cdc.catalog.staging_columns import METADATA
+from kds_cdc.kitchen.curated_tables import KITCHEN_TABLES
+from kds_cdc.kitchen.views import LIVE, VIEWS
 from kds_cdc.operations.report import figures
+from kds_cdc.operations.report import page as report
+from kds_cdc.operations.sharing import athena, grants
 from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
@@ -22,7 +22,8 @@ from kds_cdc_tests.proof.support import SERVICE, histories, next_event
 from kds_cdc_tests.truth import _Kitchen, execute, query
 
 STORE = min(SERVICE.companies)
-SOURCE = {table: SERVICE.truth(table) for table in ENTITIES}
+TABLES = {table.name: table for table in KITCHEN_TABLES}
+SOURCE = {table.entity.name: SERVICE.truth(table.entity.name) for table in KITCHEN_TABLES}
 TICKETS = _Kitchen(SOURCE).ticket_seconds()
 DICTIONARY = Path(__file__).parents[2] / "docs" / "data-dictionary.md"
 
@@ -55,7 +56,7 @@ def test_the_views_give_the_sources_own_figures(any_backends, request):
         for name in (*LIVE, *VIEWS):
             assert session.rows(f"SELECT DISTINCT tenant_id FROM curated.{name}") == [(STORE,)]
     with backends.warehouse.read("kds") as session:
-        catalog = session.catalog()
+        catalog = session.tables()
     for name, view in VIEWS.items():
         assert [(column, type_.kind) for column, type_ in catalog[f"curated.{name}"].items()] == [
             (column, one.type.kind) for column, one in view.columns.items()
@@ -65,7 +66,7 @@ def test_the_views_give_the_sources_own_figures(any_backends, request):
     if backends.lake.is_remote:
         request.getfixturevalue("redshift_rig").add_user("ann")
         (granted,) = grants.grant(backends, SERVICE.companies[STORE], ["ann"])
-        assert set(granted.views) == {*TABLES, *LIVE, *VIEWS}
+        assert set(granted.views) == {*TABLES, "devices", *LIVE, *VIEWS}
 
 
 def test_stations_voids_and_gaps_are_counted(backends):
@@ -117,7 +118,7 @@ def test_a_new_target_or_a_dropped_view_is_put_right_by_the_next_sweep(service):
 def test_athena_tables_name_the_pointers_and_the_files_columns(service):
     lake = service.settings.home / "lake"
     tables = [one for one in kds_json("athena")["statements"] if one.startswith("CREATE EXTERNAL")]
-    assert len(sqlglot.parse(kds("athena").stdout.split("MSCK")[0], "hive")) == 1 + len(TABLES)
+    assert len(sqlglot.parse(kds("athena").stdout.split("MSCK")[0], "hive")) == 1 + len(service.catalog.curated)
     for statement in tables:
         prefix = re.search(r"LOCATION 's3://LAKE_BUCKET/(.*)'", statement)[1]
         pointer = next((lake / prefix).rglob("symlink.txt"))

@@ -4,12 +4,12 @@ from datetime import timedelta
 import pytest
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import Layer, unobserved
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.operations import baseline
-from kds_cdc.operations.reconcile import reconcile
+from kds_cdc.operations.proof import baseline
+from kds_cdc.operations.proof.reconcile import reconcile
+from kds_cdc.scheduling.replay import replay
 from kds_cdc.settings import Settings
-from kds_cdc.stages.replay import replay
 from kds_cdc_tests.captures import capture, feed, load, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.proof.support import (
@@ -78,7 +78,7 @@ def test_a_csv_baseline_that_comes_first_leaves_the_feed_its_own_types(backends,
 
     def types(one):
         with one.warehouse.read("kds") as session:
-            return {(table, *column) for table, columns in session.catalog().items() for column in columns.items()}
+            return {(table, *column) for table, columns in session.tables().items() for column in columns.items()}
 
     assert types(backends) == types(service)
     assert backends.state.columns.source_changes() == []

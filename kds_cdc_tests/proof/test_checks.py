@@ -9,17 +9,17 @@ from sqlalchemy import update
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.tables import batches
+from kds_cdc.catalog.batches import Layer, now, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.definitions import defs
-from kds_cdc.model.batches import Layer, now, unobserved
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.operations.checks import CHECKS
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.layers.tenant_raw import promotion
+from kds_cdc.operations.proof.verify import CHECKS
 from kds_cdc.orchestration import checks
 from kds_cdc.orchestration.partitions import add_partitions
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages import promotion
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import NAMES, capture, feed, load, register, scrambled
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.proof.support import SERVICE, failed_checks, histories, next_event, payload

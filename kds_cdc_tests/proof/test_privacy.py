@@ -7,17 +7,18 @@ import pyarrow.parquet as pq
 import pytest
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import UnavailableError
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.model.tenants import Tenant
-from kds_cdc.operations import erase, move
-from kds_cdc.operations.reconcile import reconcile
+from kds_cdc.layers.landing_raw import landing
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.operations.privacy import erase
+from kds_cdc.operations.proof.reconcile import reconcile
+from kds_cdc.operations.tenants import move
+from kds_cdc.scheduling.replay import replay
+from kds_cdc.scheduling.runner import STAGES
 from kds_cdc.settings import Settings
-from kds_cdc.stages import landing
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.replay import replay
-from kds_cdc.stages.runner import STAGES
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.proof.support import SERVICE, TRUTH, failed_checks, histories, next_event, staged, write_extracts
@@ -44,7 +45,7 @@ def places_with(backends, text):
         if text.encode() in data or text in decoded:
             found.add(key.partition("/")[0] + "/")
     with backends.warehouse.read("kds") as session:
-        return found | {table for table in session.catalog() if text in str(session.rows(f"SELECT * FROM {table}"))}
+        return found | {table for table in session.tables() if text in str(session.rows(f"SELECT * FROM {table}"))}
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ import polars as pl
 import pytest
 
 from kds_cdc.errors import InputError
-from kds_cdc.operations import spool, warehouse_rows
-from kds_cdc.operations.extracts.form import CsvForm
-from kds_cdc.operations.reconcile import reconcile
+from kds_cdc.operations.common import warehouse_rows
+from kds_cdc.operations.proof import spool
+from kds_cdc.operations.proof.formats.form import CsvForm
+from kds_cdc.operations.proof.reconcile import reconcile
 from kds_cdc_tests.captures import feed, load
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.proof.support import SERVICE, TRUTH, after_the_capture, histories, next_event, write_extracts

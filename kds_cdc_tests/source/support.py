@@ -4,11 +4,11 @@ from sqlalchemy import select
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state import tables
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.model.messages import Messages, Origin
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.truth import query
 
 STORES = {"a": "north", "b": "south"}

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import psutil
 
-from kds_cdc.model import events
-from kds_cdc.model.batches import unobserved
-from kds_cdc.model.messages import Messages, Origin, Transport
-from kds_cdc.stages import landing
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.catalog.batches import unobserved
+from kds_cdc.catalog.messages import Messages, Origin, Transport
+from kds_cdc.debezium import events
+from kds_cdc.layers.landing_raw import landing
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.source.binlog import Binlog, decimal_field, encode, field, unscaled
 from kds_cdc_tests.source.support import STORES, causes, held, outcomes, staged

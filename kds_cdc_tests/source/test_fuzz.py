@@ -7,9 +7,9 @@ import random
 import polars as pl
 import pytest
 
-from kds_cdc.model import events
-from kds_cdc.model.column_rules import ColumnRules
-from kds_cdc.model.envelope import Bodies, Reader
+from kds_cdc.debezium import events
+from kds_cdc.debezium.envelope import Bodies, Reader
+from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import capture, feed, register
 from kds_cdc_tests.source.binlog import Binlog, decimal_field, field
 from kds_cdc_tests.source.support import STORES, held, outcomes, staged
@@ -82,7 +82,7 @@ def test_splitting_off_the_schema_block_never_changes_what_a_body_says(seed):
     bodies = mutants(random.Random(seed), 3_000)
     whole = Bodies()
     whole.heads, whole.tails = [b""] * len(bodies), bodies
-    split, plain = (events.parse(Reader(ColumnRules()), given) for given in (bodies, whole))
+    split, plain = (events.parse(Reader(Settings().catalog), given) for given in (bodies, whole))
     assert events.bodies(split) == bodies
     assert (split["head"] != "").mean() > 0.3 and split["cause"].n_unique() > 8
     facts = pl.exclude(*events.BODY, "detail")

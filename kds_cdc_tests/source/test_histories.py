@@ -10,12 +10,12 @@ import polars as pl
 import pytest
 
 from kds_cdc.backends import Backends
-from kds_cdc.model.batches import TENANT_LAYERS, unobserved
-from kds_cdc.model.messages import Messages, Origin
+from kds_cdc.catalog.batches import TENANT_LAYERS, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.layers.tenant_raw import truncations
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.promotion import truncations
-from kds_cdc.stages.sweep import sweep
 from kds_cdc_tests.captures import feed, register, scrambled
 from kds_cdc_tests.rig.crashes import Crash, How, When, Worker
 from kds_cdc_tests.source.histories import MAPPED, ROWS, History
@@ -95,7 +95,7 @@ def run(backends, seed):
 
 @pytest.fixture(autouse=True)
 def _truncations_take_several_passes(monkeypatch):
-    monkeypatch.setattr(truncations, "HEADS_PER_SWEEP", 5)
+    monkeypatch.setattr(truncations, "ROWS_PER_PASS", 5)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -114,7 +114,7 @@ def version_orders(backends, parts, rows):
     found = {}
     for table in ROWS:
         keys = pl.Series([key for name, key in rows if name == table])
-        for head in backends.state.index.heads(table, "key", keys).to_dicts():
+        for head in backends.state.index.latest(table, "key", keys).to_dicts():
             names = [*(head["older"] or "").split(), f"{head['landing_id']}:{head['landing_offset']}"]
             messages = (message.get("payload", message) for message in (json.loads(bodies[name]) for name in names))
             found[table, head["key"]] = [(one["op"], (one["after"] or one["before"]).get("note")) for one in messages]

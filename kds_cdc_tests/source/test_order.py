@@ -5,12 +5,12 @@ from typing import NamedTuple
 import polars as pl
 import pytest
 
-from kds_cdc.model import conflicts, events, order
-from kds_cdc.model.column_rules import ColumnRules
-from kds_cdc.model.envelope import Reader
-from kds_cdc.model.versions import versions_of
-from kds_cdc.operations.status.figures import measure
-from kds_cdc.stages.promotion import truncations
+from kds_cdc.debezium import conflicts, events, order
+from kds_cdc.debezium.envelope import Reader
+from kds_cdc.debezium.versions import versions_of
+from kds_cdc.layers.tenant_raw import truncations
+from kds_cdc.operations.health.figures import measure
+from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import capture, feed, register, scrambled
 from kds_cdc_tests.source.binlog import START_MS, Binlog, encode, rewritten
 from kds_cdc_tests.source.histories import History
@@ -114,7 +114,7 @@ def test_the_last_version_wins_in_every_order_of_arrival(backends):
 @pytest.mark.parametrize("name", LAST_WINS)
 def test_the_last_version_wins_within_one_batch(name):
     versions = LAST_WINS[name]
-    frame = events.parse(Reader(ColumnRules()), [version.body("x", n) for n, version in enumerate(versions)])
+    frame = events.parse(Reader(Settings().catalog), [version.body("x", n) for n, version in enumerate(versions)])
     found = list(versions_of(order.with_evidence(frame.with_columns(baseline=False))))
     for arrived in permutations(found):
         assert next(conflicts.newest_first(arrived)) is found[-1]
@@ -122,7 +122,7 @@ def test_the_last_version_wins_within_one_batch(name):
 
 def test_frames_and_pairs_agree_on_what_is_plainly_later():
     history, draw = History(random.Random(1), 400), random.Random(1)
-    frame = events.parse(Reader(ColumnRules()), history.bodies())
+    frame = events.parse(Reader(Settings().catalog), history.bodies())
     frame = order.with_evidence(frame.with_columns(baseline=pl.Series([draw.random() < 0.3 for _ in frame["op"]])))
     versions = list(versions_of(frame))
     for distance in (1, 2, 30, -1):
@@ -211,7 +211,7 @@ def test_a_truncation_covers_older_rows_that_come_late_but_not_those_of_a_later_
 
 
 def test_a_truncation_that_takes_several_passes_misses_no_row_that_moves_meanwhile(backends, monkeypatch):
-    monkeypatch.setattr(truncations, "HEADS_PER_SWEEP", 1)
+    monkeypatch.setattr(truncations, "ROWS_PER_PASS", 1)
     register(backends, STORES)
     log = Binlog()
     promote(backends, [log.order("o"), log.item("i1", "o"), log.item("i2", "o")])

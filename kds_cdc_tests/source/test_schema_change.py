@@ -4,11 +4,11 @@ from itertools import product
 
 import pytest
 
+from kds_cdc.catalog.batches import Layer, unobserved
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import Layer, unobserved
+from kds_cdc.layers.normalized_load import normalize
+from kds_cdc.scheduling.replay import replay
 from kds_cdc.settings import Settings
-from kds_cdc.stages import normalize
-from kds_cdc.stages.replay import replay
 from kds_cdc_tests.captures import feed, load, register
 from kds_cdc_tests.source.binlog import Binlog, decimal_field, field, unscaled
 from kds_cdc_tests.source.support import STORES, causes, held, outcomes, reconfigured, staged

@@ -2,8 +2,8 @@
 
 import shutil
 
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.stages.replay import replay
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.scheduling.replay import replay
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds_json
 from kds_cdc_tests.source.binlog import Binlog

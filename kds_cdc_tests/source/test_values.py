@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from kds_cdc.model.batches import Layer, unobserved
-from kds_cdc.stages.replay import replay
+from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.scheduling.replay import replay
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.source.binlog import Binlog, decimal_field, encode, field, unscaled

@@ -8,10 +8,10 @@ from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.backends.state import State
 from kds_cdc.backends.state.batches import REPLACED
 from kds_cdc.backends.state.index import HEADS
+from kds_cdc.catalog.batches import Batch, Layer, Status, new_batch_id, now
+from kds_cdc.catalog.messages import Origin
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import ConflictError, InputError
-from kds_cdc.model.batches import Batch, Layer, Status, new_batch_id, now
-from kds_cdc.model.messages import Origin
-from kds_cdc.model.tenants import Tenant
 
 LANDING, RAW, LOAD = list(Layer)[:3]
 
@@ -139,8 +139,10 @@ def test_heads_come_back_as_they_were_whatever_their_text(state):
     values = {pl.String: texts, pl.Int64: numbers, pl.Boolean: [True, False, None] * 4}
     heads = pl.DataFrame({name: values[type(dtype)] for name, dtype in HEADS.items()}, HEADS)
     heads = heads.with_columns(id=pl.lit(None, pl.Int64), table=pl.lit("items"), key=pl.Series(keys))
-    state.index.put_heads(heads)
+    state.index.put_latest(heads)
     for row in heads.drop("id").iter_slices(1):
-        assert state.index.heads("items", "key", row["key"]).drop("id").rows() == row.rows()
-    assert state.index.heads_after("items", 0, 100).drop("id").sort("key").rows() == heads.drop("id").sort("key").rows()
-    assert state.index.heads("orders", "key", heads["key"]).is_empty()
+        assert state.index.latest("items", "key", row["key"]).drop("id").rows() == row.rows()
+    assert (
+        state.index.latest_after("items", 0, 100).drop("id").sort("key").rows() == heads.drop("id").sort("key").rows()
+    )
+    assert state.index.latest("orders", "key", heads["key"]).is_empty()

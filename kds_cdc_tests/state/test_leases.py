@@ -12,8 +12,8 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from kds_cdc.backends.state import State
 from kds_cdc.backends.state.tables import leases
+from kds_cdc.catalog.batches import now
 from kds_cdc.errors import ConflictError
-from kds_cdc.model.batches import now
 
 HOUR = 3600
 HOLD = """

@@ -7,9 +7,9 @@ from sqlalchemy import event
 from kds_cdc.backends.state import State, tables
 from kds_cdc.backends.state.batch_history import Due
 from kds_cdc.backends.state.held import HeldFilter, HeldMessage
-from kds_cdc.model.batches import now
-from kds_cdc.model.messages import Cause, Origin, Outcome
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.catalog.batches import now
+from kds_cdc.catalog.messages import Cause, Origin, Outcome
+from kds_cdc.catalog.tenants import Tenant
 
 INDEXED = {
     "batches_running": lambda state: state.batches.running(),

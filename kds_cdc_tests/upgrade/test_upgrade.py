@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.upgrade import story
 
-NOT_LOADED = ["devices", "fryer_timers"]
+NOT_LOADED = ["fryer_timers"]
 """The story's tables that this code has no staging table for. Each has one message, which stays quarantined."""
 
 OUTCOMES = {"landed": 47, "pending": 4, "promoted": 30, "duplicate": 1, "waiting": 2, "quarantined": 4, "ignored": 6}

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kds_cdc.backends.warehouse import Table
-from kds_cdc.model.column_types import IDENTIFIER, TEXT
+from kds_cdc.catalog.column_types import IDENTIFIER, TEXT
 
 NOTES = Table("curated.notes", {"tenant_id": IDENTIFIER, "note": TEXT}, ("tenant_id",), "tenant_id")
 

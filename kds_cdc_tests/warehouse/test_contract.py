@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from kds_cdc.backends.warehouse import SCHEMAS, Table
+from kds_cdc.catalog.column_types import BIGINT, BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, decimal
 from kds_cdc.errors import KdsError, MissingObjectError, StatementError
-from kds_cdc.model.column_types import BIGINT, BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, decimal
 from kds_cdc_tests.warehouse.samples import NOTES, put_parquet, write_notes
 
 AWKWARD_TEXTS = ["", "it's", "back\\slash\\", "\\'; --", '"a",\r\nb', "100%s", "\\N", "\\.", "担々麺 🍔"]
@@ -55,7 +55,7 @@ def test_writers_that_race_to_a_new_database_all_get_its_schemas(any_backends, d
         list(pool.map(create, SCHEMAS))
     assert warehouse.exists(database)
     with warehouse.read(database) as session:
-        assert {f"{schema}.mine" for schema in SCHEMAS} <= session.catalog().keys()
+        assert {f"{schema}.mine" for schema in SCHEMAS} <= session.tables().keys()
 
 
 def test_every_type_survives_copy_query_and_unload(any_backends, session):
@@ -64,7 +64,7 @@ def test_every_type_survives_copy_query_and_unload(any_backends, session):
     rows = pa.table({name: pa.array([value, None], arrow) for name, (_, arrow, value) in VALUES.items()})
     session.create_table(table)
     session.copy(table, lake, put_parquet(lake, rows))
-    assert session.catalog()[table.name] == table.columns
+    assert session.tables()[table.name] == table.columns
     result = session.query("SELECT * FROM staging.things ORDER BY small NULLS LAST")
     assert result.columns == list(VALUES)
     assert list(result.rows) == [tuple(row.values()) for row in rows.to_pylist()]
@@ -128,7 +128,7 @@ def test_a_failed_transaction_leaves_nothing_and_quotes_no_value(any_backends, s
         session.execute("INSERT INTO staging.extra SELECT CAST(note AS INTEGER) FROM curated.notes")
     assert "private" not in str(raised.value)
     assert session.rows("SELECT * FROM curated.notes") == []
-    assert "staging.extra" not in session.catalog()
+    assert "staging.extra" not in session.tables()
 
 
 def test_transactions_never_overlap(any_backends, database):
@@ -154,7 +154,7 @@ def test_a_column_keeps_its_values_as_it_widens(session):
     for new, value in ((INTEGER, 1), (decimal(12, 2), Decimal("1.00")), (TEXT, "1.00")):
         with session.transaction():
             session.change_type("staging.things", "my flag", new, session.cast('"my flag"', old, new))
-        assert session.catalog()["staging.things"] == {"guid": TEXT, "my flag": new}
+        assert session.tables()["staging.things"] == {"guid": TEXT, "my flag": new}
         assert session.rows('SELECT "my flag" FROM staging.things ORDER BY guid') == [(value,), (None,)]
         old = new
 
@@ -178,7 +178,7 @@ def test_a_reader_changes_nothing(any_backends, tmp_path):
                     session.rows(sql)
     with any_backends.warehouse.read(database) as session:
         assert session.rows("SELECT COUNT(*) FROM curated.notes") == [(3,)]
-        assert "curated.other" not in session.catalog()
+        assert "curated.other" not in session.tables()
     assert not list(any_backends.lake.walk([""]))
     assert not (tmp_path / "out.csv").exists()
 
@@ -197,7 +197,7 @@ def test_a_tenants_reader_sees_its_own_rows_however_it_asks(any_backends):
         "SELECT note FROM curated.notes WHERE note <> 'it''s /* no remark'",
     ]
     with any_backends.warehouse.read(write_notes(any_backends), "a") as session:
-        assert session.catalog()["curated.notes"].keys() == NOTES.columns.keys()
+        assert session.tables()["curated.notes"].keys() == NOTES.columns.keys()
         assert {sql: sorted(session.rows(sql)) for sql in queries} == {sql: [("one",), ("two",)] for sql in queries}
 
 

@@ -6,8 +6,8 @@ import pytest
 from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.backends.warehouse import Table
 from kds_cdc.backends.warehouse.redshift import Redshift, connection
+from kds_cdc.catalog.column_types import BIGINT
 from kds_cdc.errors import InputError, StatementError, UnavailableError
-from kds_cdc.model.column_types import BIGINT
 from kds_cdc_tests.rig.postgres import free_port
 from kds_cdc_tests.rig.redshift.wire import Refusal
 from kds_cdc_tests.warehouse.samples import NOTES, put_parquet, write_notes

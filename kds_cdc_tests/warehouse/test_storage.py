@@ -2,11 +2,11 @@
 
 import pytest
 
+from kds_cdc.catalog.batches import unobserved
+from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.errors import UnavailableError
-from kds_cdc.model.batches import unobserved
-from kds_cdc.model.messages import Messages, Origin
-from kds_cdc.stages.landing import land
-from kds_cdc.stages.sweep import sweep
+from kds_cdc.layers.landing_raw.landing import land
+from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.source.binlog import Binlog
 from kds_cdc_tests.truth import query

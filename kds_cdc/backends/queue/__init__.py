@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kds_cdc.model.messages import Messages
+from kds_cdc.catalog.messages import Messages
 
 
 @dataclass(frozen=True)

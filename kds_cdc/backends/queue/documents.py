@@ -7,8 +7,8 @@ from typing import Any, NotRequired, Required, TypedDict
 import msgspec
 
 from kds_cdc.backends.queue.sqs_messages import unpack
+from kds_cdc.catalog.messages import Transport
 from kds_cdc.errors import InputError
-from kds_cdc.model.messages import Transport
 
 Entry = tuple[bytes, Transport | None]
 

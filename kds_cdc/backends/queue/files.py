@@ -15,9 +15,9 @@ from typing import Any, BinaryIO
 
 from kds_cdc.backends.queue import documents
 from kds_cdc.backends.queue.documents import Entry
+from kds_cdc.catalog.messages import MAX_BODY_BYTES, Messages, Origin, Transport
+from kds_cdc.debezium.envelope import Bodies
 from kds_cdc.errors import InputError
-from kds_cdc.model.envelope import Bodies
-from kds_cdc.model.messages import MAX_BODY_BYTES, Messages, Origin, Transport
 
 BATCH_BYTES = 8 << 20
 """Not counting the schema blocks, which are held once."""

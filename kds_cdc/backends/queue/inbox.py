@@ -18,9 +18,9 @@ from filelock import FileLock, Timeout
 from kds_cdc.backends.queue import Delivery, Queue, QueueFacts
 from kds_cdc.backends.queue.documents import is_json
 from kds_cdc.backends.queue.files import CutShortError, read_messages
+from kds_cdc.catalog.batches import new_batch_id
+from kds_cdc.catalog.messages import Messages
 from kds_cdc.errors import InputError, UnavailableError
-from kds_cdc.model.batches import new_batch_id
-from kds_cdc.model.messages import Messages
 
 SETTLE_SECONDS = 1.0
 """A file must be unchanged for this long."""

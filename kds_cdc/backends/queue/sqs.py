@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 from kds_cdc.backends import aws
 from kds_cdc.backends.queue import Delivery, Queue, QueueFacts
 from kds_cdc.backends.queue.sqs_messages import unpack
+from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.errors import InputError, UnavailableError
-from kds_cdc.model.messages import Messages, Origin
 
 if TYPE_CHECKING:
     from mypy_boto3_sqs.type_defs import MessageTypeDef

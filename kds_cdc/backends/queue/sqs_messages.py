@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kds_cdc.model.messages import Transport
+from kds_cdc.catalog.messages import Transport
 
 
 def unpack(message: Mapping[str, Any]) -> tuple[bytes, Transport]:

@@ -14,14 +14,15 @@ from kds_cdc.backends.state.columns import ColumnRegistry
 from kds_cdc.backends.state.counters import Counters
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.decisions import Decisions
+from kds_cdc.backends.state.declarations import Declarations
 from kds_cdc.backends.state.garbage import Garbage
 from kds_cdc.backends.state.held import Held
 from kds_cdc.backends.state.landing import LandingObjects
 from kds_cdc.backends.state.leases import Leases
 from kds_cdc.backends.state.promotion_log import PromotionLog
 from kds_cdc.backends.state.tenants import Tenants
-from kds_cdc.model.decisions import Decision
-from kds_cdc.model.messages import Outcome
+from kds_cdc.catalog.decisions import Decision
+from kds_cdc.catalog.messages import Outcome
 
 if TYPE_CHECKING:
     from kds_cdc.backends.state.index import Index
@@ -42,6 +43,7 @@ class State:
         self.promotion_log = PromotionLog(self.database)
         self.columns = ColumnRegistry(self.database, self.counters)
         self.decisions = Decisions(self.database)
+        self.declarations = Declarations(self.database, self.counters)
         self.garbage = Garbage(self.database)
 
     @cached_property

@@ -12,7 +12,7 @@ from kds_cdc.backends.state import tables
 from kds_cdc.backends.state.batches import REPLACED
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import archives, batches, checkpoints, landing_objects
-from kds_cdc.model.batches import Batch, Layer, Status
+from kds_cdc.catalog.batches import Batch, Layer, Status
 
 Link = tuple[str, str]
 """A batch id and a tenant."""

@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, bindparam, delete, func, insert, literal_c
 
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import batches, checkpoints
+from kds_cdc.catalog.batches import Batch, Layer, Status, new_batch_id, now
 from kds_cdc.errors import ConflictError
-from kds_cdc.model.batches import Batch, Layer, Status, new_batch_id, now
 
 REPLACED = "replaced"
 EXPIRED = "expired"
@@ -58,12 +58,18 @@ class Batches:
         for batch in finished:
             vars(batch).update(done)
 
-    def queue_empty(self, layer: Layer) -> None:
+    def queue_empty(self, layer: Layer, among: Collection[str] | None = None) -> None:
         """Give the next layer a reason to visit each tenant that has been through this one. It needs no lease."""
         moment, batch_id = now(), new_batch_id()
         tenant_ids = self._database.scalars(select(checkpoints.c.tenant_id).where(checkpoints.c.layer == layer))
+        tenant_ids = [tenant_id for tenant_id in tenant_ids if among is None or tenant_id in among]
         empty = (Batch(batch_id, layer, tenant_id, Status.SUCCEEDED, finished_at=moment) for tenant_id in tenant_ids)
         self._database.execute(insert(batches), [vars(batch) | {"queued": True} for batch in empty])
+
+    def queue_kept(self, layer: Layer) -> None:
+        """Have the next layer take all of this one's batches again, without dropping anything. It needs no lease."""
+        idle = update(batches).where(*self._kept(layer, None), batches.c.queued.is_(False))
+        self._database.execute(idle.values(queued=True, rebuild=False))
 
     def _checkpoint(self, finished: Sequence[Batch], moment: datetime) -> None:
         """A replay of older messages leaves the position alone. Newer messages can lower it, as after a failover."""
@@ -180,7 +186,7 @@ class Batches:
         return _batches(self._database.rows(select(*_COLUMNS).where(*conditions).order_by(batches.c.sequence)))
 
     def _kept(
-        self, layer: Layer, tenant_ids: Collection[str], retired: str | None = None
+        self, layer: Layer, tenant_ids: Collection[str] | None, retired: str | None = None
     ) -> tuple[ColumnElement[bool], ...]:
         column = batches.c
         return (

@@ -10,10 +10,10 @@ from sqlalchemy import delete, insert, select, update
 from kds_cdc.backends.state.counters import Counters
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import column_changes, columns, source_schemas
-from kds_cdc.model.batches import now
-from kds_cdc.model.column_types import Columns, ColumnType
-from kds_cdc.model.entities import Entity
-from kds_cdc.model.source_schemas import SourceSchema, added_columns
+from kds_cdc.catalog.batches import now
+from kds_cdc.catalog.column_types import Columns, ColumnType
+from kds_cdc.catalog.entities import Entity
+from kds_cdc.debezium.source_schemas import SourceSchema, added_columns
 
 
 class ColumnRegistry:
@@ -23,6 +23,13 @@ class ColumnRegistry:
     def of(self, entity: Entity) -> Columns:
         query = select(columns.c.name, columns.c.type).where(columns.c.table == entity.name).order_by(columns.c.ordinal)
         return {name: ColumnType.parse(type_) for name, type_ in self._database.rows(query)}
+
+    def all(self) -> dict[str, Columns]:
+        """By entity."""
+        found: dict[str, Columns] = {}
+        for row in self._database.rows(select(columns).order_by(columns.c.ordinal)):
+            found.setdefault(row.table, {})[row.name] = ColumnType.parse(row.type)
+        return found
 
     def widen(self, entity: Entity, seen: Columns) -> Columns:
         """Make room for these columns, and return them all. A name keeps the letter case that it first came in."""

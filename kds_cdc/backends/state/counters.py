@@ -6,10 +6,12 @@ from sqlalchemy import case, select, update
 
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import counters
+from kds_cdc.catalog.messages import Outcome
 
 HEARTBEAT_COUNTER = "heartbeat_landed_ms"
 SOURCE_TIME_COUNTER = "newest_source_ms"
 SCHEMALESS_COUNTER = "schemaless_landed_ms"
+_OF_ROWS = (Outcome.PROMOTED.value, Outcome.DUPLICATE.value)
 
 
 class Counters:
@@ -23,6 +25,19 @@ class Counters:
 
     def add(self, name: str, amount: int) -> None:
         self._set(name, counters.c.value + amount)
+
+    def count(self, outcome: str, table: str | None, amount: int) -> None:
+        """Add to an outcome's total. What a table's rows add is also kept apart, for `uncount`."""
+        self.add(outcome, amount)
+        if outcome in _OF_ROWS:
+            self.add(f"{outcome} {table}", amount)
+
+    def uncount(self, table: str) -> int:
+        """Take a table's promoted and duplicate messages out of the totals. Returns how many they were."""
+        counts = {outcome: self.get(f"{outcome} {table}") for outcome in _OF_ROWS}
+        for outcome, amount in counts.items():
+            self.count(outcome, table, -amount)
+        return sum(counts.values())
 
     def raise_to(self, name: str, value: int) -> None:
         self._set(name, case((counters.c.value < value, value), else_=counters.c.value))

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.held import MessageId
 from kds_cdc.backends.state.tables import decisions, discards, erasures
-from kds_cdc.model.decisions import Decision
+from kds_cdc.catalog.decisions import Decision
 
 
 class Decisions:

@@ -9,8 +9,8 @@ from sqlalchemy import delete, select, update
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import garbage
+from kds_cdc.catalog.batches import now
 from kds_cdc.errors import ObjectsDeniedError
-from kds_cdc.model.batches import now
 
 _PAGE = 20_000
 _RETRY_SECONDS = 300

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, bindparam, delete, func, literal_column, o
 
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import held
-from kds_cdc.model.messages import ROUTING_CAUSES, Cause, Outcome
+from kds_cdc.catalog.messages import ROUTING_CAUSES, Cause, Outcome
 
 if TYPE_CHECKING:
     import polars as pl
@@ -89,6 +89,15 @@ class Held:
 
     def remove(self, messages: Iterable[MessageId]) -> None:
         self._database.execute(delete(held).where(*_IS_MESSAGE), _parameters(messages))
+
+    def remove_table(self, name: str) -> int:
+        """Remove the messages of a table, in any database. Returns how many of them were counted."""
+        is_foreign = (held.c.cause == Cause.OTHER_DATABASE.value) & held.c.table.endswith(f".{name}", autoescape=True)
+        removal = delete(held).where((func.lower(held.c.table) == name) | is_foreign)
+        with self._database.transaction():
+            counted = self._database.execute(removal.where(held.c.counted.is_(True)))
+            self._database.execute(removal)
+        return counted
 
     def released(self, limit: int) -> list[HeldMessage]:
         return self._select(IS_RELEASED, limit=limit)

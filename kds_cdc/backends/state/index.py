@@ -9,7 +9,14 @@ from sqlalchemy import Integer, Select, Table, delete, select
 from xxhash import xxh32_intdigest
 
 from kds_cdc.backends.state.database import Database
-from kds_cdc.backends.state.tables import epochs, former_claims, heads, ledgers, truncation_progress, truncations
+from kds_cdc.backends.state.tables import (
+    epochs,
+    former_claims,
+    latest_versions,
+    ledgers,
+    truncation_progress,
+    truncations,
+)
 
 RECORD = pl.Schema(
     dict.fromkeys(("key", "landing_id", "op", "file"), pl.String())
@@ -17,19 +24,20 @@ RECORD = pl.Schema(
     | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
     | dict.fromkeys(("gtid", "values_from", "older", "copies"), pl.String())
     | dict.fromkeys(("soft_deleted", "truncated", "discarded", "placed"), pl.Boolean())
-    | dict.fromkeys(("baseline", "contested", "inherits_store", "inherits_parent"), pl.Boolean())
+    | dict.fromkeys(("baseline", "contested", "inherits_store", "inherits_parent", "unseen"), pl.Boolean())
 )
-"""A stored head, field by field. A change here needs a migration.
+"""A stored latest version, field by field. A change here needs a migration.
 
 Messages are named as `landing_id:offset`. `older` lists the row's earlier versions, oldest first, and `copies` its
 other messages. `values_from`: for a delete that lacks the row's values, the message that has them. `contested`: the
 evidence on its order has conflicted, so each pass that touches the row reads all of these. `claimant`: for a bump that
-names no item, the item that names it. `placed`: the store's tenant RAW holds this version.
+names no item, the item that names it. `placed`: the store's tenant RAW holds this version. `unseen`: only the
+row's delete has been seen.
 """
-HEADS = pl.Schema({"id": pl.Int64(), "table": pl.String(), **RECORD})
+LATEST = pl.Schema({"id": pl.Int64(), "table": pl.String(), **RECORD})
 
 _PACKED_AT_ONCE = 8_000
-_STORED = select(heads.c.id, heads.c.table, heads.c.record)
+_STORED = select(latest_versions.c.id, latest_versions.c.table, latest_versions.c.record)
 _END = "\0"
 """No text that promotion handles has one."""
 
@@ -50,28 +58,32 @@ class Index:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def heads(self, table: str, column: str, guids: pl.Series) -> pl.DataFrame:
-        """The table's heads whose `key`, `parent` or `bump` is one of the guids."""
+    def latest(self, table: str, column: str, guids: pl.Series) -> pl.DataFrame:
+        """The table's latest versions whose `key`, `parent` or `bump` is one of the guids."""
         if (guids := guids.drop_nulls()).is_empty():
-            return HEADS.to_frame()
-        matches = self._database.among(heads.c[f"{column}_hash"], _hashes(guids).unique().sort().to_list())
-        return self._heads(table, _STORED.where(matches)).filter(pl.col(column).is_in(guids.implode()))
+            return LATEST.to_frame()
+        matches = self._database.among(latest_versions.c[f"{column}_hash"], _hashes(guids).unique().sort().to_list())
+        return self._latest(table, _STORED.where(matches)).filter(pl.col(column).is_in(guids.implode()))
 
-    def heads_after(self, table: str, head_id: int, limit: int) -> pl.DataFrame:
-        return self._heads(table, _STORED.where(heads.c.id > head_id).order_by(heads.c.id).limit(limit))
+    def latest_after(self, table: str, after_id: int, limit: int) -> pl.DataFrame:
+        return self._latest(
+            table, _STORED.where(latest_versions.c.id > after_id).order_by(latest_versions.c.id).limit(limit)
+        )
 
-    def put_heads(self, frame: pl.DataFrame) -> None:
-        """Those with an `id` replace the stored head."""
-        replaced = self._database.among(heads.c.id, frame["id"].drop_nulls().to_list())
+    def put_latest(self, frame: pl.DataFrame) -> None:
+        """Those with an `id` replace the stored latest version."""
         with self._database.transaction():
             for table in frame["table"].unique().sort():
                 rows = frame.filter(table=table)
                 # In hash order, the largest index is written from one end to the other.
                 rows = rows.with_columns(key_hash=_hashes(rows["key"])).sort("key_hash")
                 for piece in rows.iter_slices(_PACKED_AT_ONCE):
-                    self._database.append(heads, _packed(piece))
-            # Last, or SQLite would reuse the ids, and a truncation's sweep would pass over the new rows.
-            self._database.execute(delete(heads).where(replaced))
+                    self._database.append(latest_versions, _packed(piece))
+            # Last, or SQLite would reuse the ids, and the comparison with a TRUNCATE would pass over the new rows.
+            self.remove_latest(frame["id"].drop_nulls().to_list())
+
+    def remove_latest(self, ids: Collection[int]) -> None:
+        self._database.execute(delete(latest_versions).where(self._database.among(latest_versions.c.id, ids)))
 
     def former_claims(self, column: str, guids: pl.Series) -> pl.DataFrame:
         matches = self._database.among(former_claims.c[column], guids.to_list())
@@ -91,11 +103,13 @@ class Index:
         self._replace(truncations, frame.with_row_index("id"))
 
     def truncation_progress(self) -> dict[str, int]:
-        """For each table whose heads are being compared with a new watermark, the id of the last one that has been."""
+        """For each table that is being compared with a new watermark, the id of the last row that has been."""
         return dict(map(tuple, self._database.rows(select(truncation_progress))))
 
     def put_truncation_progress(self, progress: Mapping[str, int]) -> None:
-        self._replace(truncation_progress, pl.DataFrame({"table": list(progress), "head_id": list(progress.values())}))
+        self._replace(
+            truncation_progress, pl.DataFrame({"table": list(progress), "compared_to": list(progress.values())})
+        )
 
     def epochs(self) -> pl.DataFrame:
         return self._frame(select(epochs).order_by(epochs.c.id))
@@ -114,10 +128,10 @@ class Index:
     def remove_ledgers(self, batch_ids: Collection[str]) -> None:
         self._database.execute(delete(ledgers).where(self._database.among(ledgers.c.batch_id, batch_ids)))
 
-    def _heads(self, table: str, query: Select[Any]) -> pl.DataFrame:
-        found = self._frame(query.where(heads.c.table == table))
+    def _latest(self, table: str, query: Select[Any]) -> pl.DataFrame:
+        found = self._frame(query.where(latest_versions.c.table == table))
         if found.is_empty():
-            return HEADS.to_frame()
+            return LATEST.to_frame()
         lines = found["record"].str.join(_END).item().encode()
         return found.drop("record").hstack(pl.read_csv(lines, has_header=False, schema=RECORD, eol_char=_END))
 

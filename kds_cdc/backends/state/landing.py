@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, Row, bindparam, func, select, update
 from kds_cdc.backends.state.counters import Counters
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import counters, landing_objects
-from kds_cdc.model.batches import Batch, Layer, Status
-from kds_cdc.model.messages import Origin
+from kds_cdc.catalog.batches import Batch, Layer, Status
+from kds_cdc.catalog.messages import Origin
 
 _EXTENT = ("rows", "bytes", "counts", "first_position", "last_position", "first_place", "last_place", "landed_at")
 _IS_PENDING = landing_objects.c.promoted_by.is_(None)

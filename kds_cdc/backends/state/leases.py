@@ -19,8 +19,8 @@ from sqlalchemy import ColumnElement, Update, or_, select, update
 from kds_cdc.backends.state.counters import Counters
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import leases
+from kds_cdc.catalog.batches import now
 from kds_cdc.errors import ConflictError, UnavailableError
-from kds_cdc.model.batches import now
 
 PROMOTION = "/promotion"
 ALL_TENANTS = "/all-tenants"

@@ -119,8 +119,8 @@ held = Table(
 # The relation index: the newest version of every source row. It is searched by 32-bit hashes of the guids, which keeps
 # the randomly ordered B-trees, and so the pages that each batch rewrites, at a quarter of the size. The rest is one
 # value, since a driver takes twice as long over a row of 26.
-heads = Table(
-    "heads",
+latest_versions = Table(
+    "latest_versions",
     metadata,
     Column("id", _Serial, primary_key=True),
     Column("key_hash", Integer, nullable=False),
@@ -128,9 +128,25 @@ heads = Table(
     Column("bump_hash", Integer),
     Column("table", Text, nullable=False),
     Column("record", Text, nullable=False, comment="A line of CSV, with the fields of `index.RECORD`."),
-    Index("heads_by_key", "key_hash"),
-    _partial("heads_by_parent", "parent_hash", where="parent_hash IS NOT NULL"),
-    _partial("heads_by_bump", "bump_hash", where="bump_hash IS NOT NULL"),
+    Index("latest_by_key", "key_hash"),
+    _partial("latest_by_parent", "parent_hash", where="parent_hash IS NOT NULL"),
+    _partial("latest_by_bump", "bump_hash", where="bump_hash IS NOT NULL"),
+)
+
+declared_tables = Table(
+    "declared_tables",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("identity", Text, nullable=False, comment="Empty while its rows are being taken back."),
+    Column("history", Boolean, nullable=False),
+    Column("since", Text, nullable=False, comment="A batch id. Earlier ledgers are from another declaration."),
+)
+
+backfills = Table(
+    "backfills",
+    metadata,
+    Column("landing_id", Text, primary_key=True),
+    Column("table", Text, primary_key=True, comment="It was declared after this landing batch was promoted."),
 )
 
 former_claims = Table(
@@ -154,7 +170,12 @@ truncation_progress = Table(
     "truncation_progress",
     metadata,
     Column("table", Text, primary_key=True),
-    Column("head_id", BigInteger, nullable=False, comment="The last head that was compared with the new watermark."),
+    Column(
+        "compared_to",
+        BigInteger,
+        nullable=False,
+        comment="The id of the last row that was compared with the new watermark.",
+    ),
 )
 
 epochs = Table(

@@ -10,9 +10,9 @@ from sqlalchemy import delete, select, update
 
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import moves, tenants
+from kds_cdc.catalog.batches import now
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import InputError
-from kds_cdc.model.batches import now
-from kds_cdc.model.tenants import Tenant
 
 FIRST_RETRY_SECONDS = 15
 LAST_RETRY_SECONDS = 1_800

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kds_cdc.backends.objects import ObjectStore
-from kds_cdc.model.column_types import (
+from kds_cdc.catalog.column_types import (
     BIGINT,
     BOOLEAN,
     DATE,
@@ -24,7 +24,7 @@ from kds_cdc.model.column_types import (
     decimal,
 )
 
-SCHEMAS = ("staging", "curated", "kds_meta")
+SCHEMAS = ("staging", "history", "curated", "kds_meta")
 """`kds_meta` holds the pipeline's own bookkeeping."""
 
 _CATALOG_TYPES = {"boolean": BOOLEAN, "integer": INTEGER, "bigint": BIGINT, "double": DOUBLE, "date": DATE}
@@ -76,6 +76,14 @@ class Session(ABC):
     def change_type(self, table: str, column: str, new: ColumnType, value: str) -> None:
         """Give a column another type, with `value` as the SQL for each row's new value. Call in a transaction."""
 
+    def create_view(self, name: str, select: str) -> None:
+        """Or replace one that has the same columns."""
+        self.execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
+
+    def drop_view(self, name: str) -> None:
+        """Make way for a change of its columns, or of those that it reads. Call in a transaction."""
+        self.execute(f"DROP VIEW {name}")
+
     def type_name(self, type_: ColumnType) -> str:
         if type_.kind in (Kind.TEXT, Kind.UNKNOWN):
             return "VARCHAR"
@@ -119,7 +127,7 @@ class Session(ABC):
             value = f"CAST({value} AS INTEGER)"
         return f"CAST({value} AS {self.type_name(new)})"
 
-    def catalog(self) -> dict[str, Columns]:
+    def tables(self) -> dict[str, Columns]:
         """The columns of each table and view in our schemas, by `schema.table`."""
         tables: dict[str, Columns] = {}
         for schema, table, column, data_type, precision, scale in self.rows(

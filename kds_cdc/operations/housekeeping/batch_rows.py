@@ -7,11 +7,11 @@ from datetime import timedelta
 from kds_cdc.backends.state.batch_history import Due, Link, Recorded
 from kds_cdc.backends.state.batches import EXPIRED, REPLACED
 from kds_cdc.backends.state.leases import Lease
-from kds_cdc.model import lake
-from kds_cdc.model.batches import Batch, Status, new_batch_id, now
-from kds_cdc.operations import history
+from kds_cdc.catalog import lake
+from kds_cdc.catalog.batches import Batch, Status, new_batch_id, now
+from kds_cdc.operations.common import history
+from kds_cdc.operations.common.turns import in_turn
 from kds_cdc.operations.housekeeping.chore import Chore
-from kds_cdc.operations.turns import in_turn
 
 PAGE = 10_000
 """Their tenants' sweeps wait for this many."""

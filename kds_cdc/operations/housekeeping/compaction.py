@@ -11,9 +11,10 @@ from posixpath import basename, dirname
 import polars as pl
 
 from kds_cdc.backends.objects import Listed, parquet
-from kds_cdc.model import lake
+from kds_cdc.catalog import lake
+from kds_cdc.layers.landing_raw import landing
 from kds_cdc.operations.housekeeping.chore import Chore
-from kds_cdc.stages import batching, landing
+from kds_cdc.support import batching
 
 COMPACTED_BYTES = 8 << 20
 """Of bodies. Reading one message decodes its whole object."""

@@ -7,9 +7,9 @@ import polars as pl
 
 from kds_cdc.backends.objects import parquet
 from kds_cdc.backends.state.promotion_log import Ledger
-from kds_cdc.model import lake
+from kds_cdc.catalog import lake
 from kds_cdc.operations.housekeeping.chore import Chore
-from kds_cdc.stages import batching
+from kds_cdc.support import batching
 
 MERGED_BYTES = 4 << 20
 

@@ -10,15 +10,14 @@ from posixpath import basename, dirname
 from kds_cdc.backends.objects import Listed
 from kds_cdc.backends.state.batches import EXPIRED
 from kds_cdc.backends.state.leases import PROMOTION
+from kds_cdc.catalog import lake
+from kds_cdc.catalog.batches import Layer
+from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import ObjectsDeniedError
-from kds_cdc.model import lake
-from kds_cdc.model.batches import Layer
-from kds_cdc.model.curated_tables import TABLES
-from kds_cdc.model.tenants import Tenant
+from kds_cdc.operations.common.turns import holding
 from kds_cdc.operations.housekeeping.chore import Chore
-from kds_cdc.operations.turns import holding
-from kds_cdc.stages import pointers
-from kds_cdc.stages.batching import within
+from kds_cdc.support import pointers
+from kds_cdc.support.batching import within
 
 _TENANTS_AT_ONCE = 50
 
@@ -69,7 +68,10 @@ def _exports(chore: Chore, tenants: Sequence[Tenant]) -> None:
             orphans.update(key for key in keys if key in idle and key.rpartition("/batch_id=")[2] not in named)
     _give_up(chore, "export_files", orphans, _readers_grace(chore))
     if not store.is_remote:
-        beside_pointers = _idle(chore, [lake.pointer_prefix(tenant, table) for tenant in tenants for table in TABLES])
+        beside_pointers = _idle(
+            chore,
+            [lake.pointer_prefix(tenant, table) for tenant in tenants for table in chore.backends.catalog.curated],
+        )
         _give_up(chore, "drafts", filter(lake.is_draft, beside_pointers))
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import Session
-from kds_cdc.model.batches import now
-from kds_cdc.operations import warehouse_rows
-from kds_cdc.stages import sql
+from kds_cdc.catalog.batches import now
+from kds_cdc.operations.common import warehouse_rows
+from kds_cdc.support import sql
 
 
 @dataclass

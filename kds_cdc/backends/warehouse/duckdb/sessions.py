@@ -13,8 +13,8 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, stop_never,
 
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.warehouse import SCHEMAS, Result, Session, Table, quote
+from kds_cdc.catalog.column_types import ColumnType
 from kds_cdc.errors import KdsError, StatementError, UnavailableError, WarehouseMemoryError
-from kds_cdc.model.column_types import ColumnType
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.warehouse import Table
 from kds_cdc.backends.warehouse.redshift.session import text_bytes
-from kds_cdc.model.column_types import ColumnType, Kind
+from kds_cdc.catalog.column_types import ColumnType, Kind
 
 _FIXED_TYPES = {
     Kind.BOOLEAN: pa.bool_(),

@@ -14,8 +14,8 @@ from sqlglot.errors import SqlglotError
 from kds_cdc.backends.warehouse import Result
 from kds_cdc.backends.warehouse.redshift.connection import Connection
 from kds_cdc.backends.warehouse.redshift.session import RedshiftSession
+from kds_cdc.catalog.column_types import Columns
 from kds_cdc.errors import StatementError
-from kds_cdc.model.column_types import Columns
 
 _DIALECT = "redshift"
 _STRUCTURE = {"information_schema.tables", "information_schema.columns"}
@@ -42,12 +42,12 @@ class Reader(RedshiftSession):
         with self._block("BEGIN READ ONLY"):
             return self._connection.run(sql)
 
-    def catalog(self) -> dict[str, Columns]:
-        return self._unchecked.catalog()
+    def tables(self) -> dict[str, Columns]:
+        return self._unchecked.tables()
 
     @cached_property
     def _tables(self) -> dict[str, Columns]:
-        return self.catalog()
+        return self.tables()
 
 
 def _parse_query(sql: str) -> exp.Query:

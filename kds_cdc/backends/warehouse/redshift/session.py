@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.warehouse import Result, Session, Table, quote
 from kds_cdc.backends.warehouse.redshift.connection import Connection
+from kds_cdc.catalog.batches import new_batch_id
+from kds_cdc.catalog.column_types import ColumnType, Kind
 from kds_cdc.errors import InputError, KdsError, StatementError
-from kds_cdc.model.batches import new_batch_id
-from kds_cdc.model.column_types import ColumnType, Kind
 
 MAX_TEXT_BYTES = 65_535
 MUTEX = "kds_meta.writer_lock"

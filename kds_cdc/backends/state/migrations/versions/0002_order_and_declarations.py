@@ -1,0 +1,111 @@
+"""Keep more evidence of each row's order, every recent TRUNCATE, columns' defaults, and the declared tables."""
+
+import polars as pl
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_PAGE = 20_000
+_END = "\0"
+_UNCHANGED = pl.Schema(
+    dict.fromkeys(("key", "landing_id", "op", "file"), pl.String())
+    | dict.fromkeys(("landing_offset", "server_id", "pos", "row", "source_ms", "emitted_ns", "images"), pl.Int64())
+    | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
+)
+_FLAGS = dict.fromkeys(("soft_deleted", "truncated", "discarded", "placed"), pl.Boolean())
+_OLD_RECORD = pl.Schema(_UNCHANGED | dict.fromkeys(("own_store_ns", "parent_ns"), pl.Int64()) | _FLAGS)
+_ORDER = ("op", "file", "server_id", "pos", "row", "source_ms", "emitted_ns", "images")
+
+
+def upgrade() -> None:
+    _rewrite_heads()
+    op.rename_table("heads", "latest_versions")
+    for name in ("key", "parent", "bump"):
+        is_set = None if name == "key" else sa.text(f"{name}_hash IS NOT NULL")
+        op.drop_index(f"heads_by_{name}")
+        op.create_index(
+            f"latest_by_{name}", "latest_versions", [f"{name}_hash"], sqlite_where=is_set, postgresql_where=is_set
+        )
+    _split_truncations()
+    op.create_table(
+        "declared_tables",
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("identity", sa.Text(), nullable=False, comment="Empty while its rows are being taken back."),
+        sa.Column("history", sa.Boolean(), nullable=False),
+        sa.Column(
+            "since", sa.Text(), nullable=False, comment="A batch id. Earlier ledgers are from another declaration."
+        ),
+    )
+    op.create_table(
+        "backfills",
+        sa.Column("landing_id", sa.Text(), primary_key=True),
+        sa.Column(
+            "table", sa.Text(), primary_key=True, comment="It was declared after this landing batch was promoted."
+        ),
+    )
+    op.add_column(
+        "source_schemas",
+        sa.Column(
+            "defaults",
+            sa.JSON(),
+            comment="Of its NOT NULL columns, as text. NULL if it was seen before these were kept.",
+        ),
+    )
+
+
+def _rewrite_heads() -> None:
+    connection, heads = op.get_bind(), sa.table("heads", sa.column("id"), sa.column("record"))
+    baselines = list(connection.scalars(sa.text("SELECT id FROM landing_objects WHERE origin = 'baseline'")))
+    inherits = {
+        "inherits_store": pl.col("own_store_ns").is_not_null(),
+        "inherits_parent": pl.col("parent_ns").is_not_null(),
+    }
+    rewrite = heads.update().where(heads.c.id == sa.bindparam("head")).values(record=sa.bindparam("line"))
+    last = 0
+    while page := connection.execute(heads.select().where(heads.c.id > last).order_by(heads.c.id).limit(_PAGE)).all():
+        lines = _END.join(row.record for row in page).encode()
+        records = pl.read_csv(lines, has_header=False, schema=_OLD_RECORD, eol_char=_END).select(
+            *_UNCHANGED,
+            *(pl.lit(None, pl.String).alias(name) for name in ("gtid", "values_from", "older", "copies")),
+            *_FLAGS,
+            baseline=pl.col("landing_id").is_in(baselines),
+            contested=pl.any_horizontal(*inherits.values()),
+            **inherits,
+            unseen=False,
+        )
+        written = records.write_csv(include_header=False, line_terminator=_END, quote_style="non_numeric").split(_END)
+        connection.execute(rewrite, [{"head": row.id, "line": line} for row, line in zip(page, written, strict=False)])
+        last = page[-1].id
+
+
+def _split_truncations() -> None:
+    old = op.get_bind().execute(sa.text("SELECT * FROM truncations")).mappings().all()
+    op.drop_table("truncations")
+    truncations = op.create_table(
+        "truncations",
+        sa.Column(
+            "id", sa.Integer(), primary_key=True, autoincrement=False, comment="A table's last one is its watermark."
+        ),
+        sa.Column("table", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.Text() if name in ("op", "file") else sa.BigInteger()) for name in _ORDER),
+        sa.Column("gtid", sa.Text()),
+    )
+    progress = op.create_table(
+        "truncation_progress",
+        sa.Column("table", sa.Text(), primary_key=True),
+        sa.Column(
+            "compared_to",
+            sa.BigInteger(),
+            nullable=False,
+            comment="The id of the last row that was compared with the new watermark.",
+        ),
+    )
+    op.bulk_insert(
+        truncations, [{"id": n} | {name: row[name] for name in ("table", *_ORDER)} for n, row in enumerate(old)]
+    )
+    op.bulk_insert(
+        progress,
+        [{"table": row["table"], "compared_to": row["swept_to"]} for row in old if row["swept_to"] is not None],
+    )

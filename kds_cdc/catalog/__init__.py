@@ -1,0 +1,1 @@
+"""What the pipeline loads and stores: tables, columns, tenants, batches and object keys. Nothing here does I/O."""

@@ -1,0 +1,23 @@
+"""An operator's decision. It is landed as a control record, so that a rebuild from landing obeys it too."""
+
+import getpass
+from datetime import datetime
+
+import msgspec
+
+from kds_cdc.catalog.batches import now
+
+
+class Decision(msgspec.Struct, kw_only=True):
+    version: int = 1
+    action: str
+    """What the audit record calls it."""
+    subjects: int
+    """How many messages, rows or tenants it concerns."""
+    reason: str | None = None
+    actor: str = msgspec.field(default_factory=getpass.getuser)
+    decided_at: datetime = msgspec.field(default_factory=now)
+    discarded: list[tuple[str, int]] = []
+    """Messages never to apply, by landing id and offset."""
+    erased: list[str] = []
+    """Customers, and their orders, whose personal columns must stay empty. By guid in lower case."""

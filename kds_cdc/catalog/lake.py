@@ -1,0 +1,108 @@
+"""The shape of every object key. Only checked ids and our own names go into one."""
+
+from collections.abc import Collection
+from hashlib import sha256
+from posixpath import basename, dirname
+
+from kds_cdc.catalog.batches import Layer
+from kds_cdc.catalog.tenants import Tenant
+
+SOURCE_TYPE = "kds_cdc"
+FORMAT = "v1"
+"""The version of the lake's files, as part of their names."""
+
+RAW_FORMAT = "v2"
+"""Version 1 lacks the columns `sequence` and `unseen`."""
+LOAD_FORMAT = "v2"
+"""Version 1 has only each row's latest version, and lacks `_unseen` and the columns that order versions."""
+LANDING_SUFFIXES = (".v1.parquet", ".v2.parquet")
+"""Version 1 lacks the columns `gtid`, `partial` and `parser`."""
+EXPORT_PREFIX = "curated/"
+EXPORT_PARTITIONS = ("company_id", "tenant_id", "entity", "dt", "batch_id")
+POINTER_PREFIX = "current/"
+POINTER_NAME = "symlink.txt"
+LEDGER_PREFIX = "ledger/"
+ARCHIVE_PREFIX = "history/"
+UNDELIVERED_PREFIX = "undelivered/"
+
+
+def _day(batch_id: str) -> str:
+    return f"{batch_id[:4]}/{batch_id[4:6]}/{batch_id[6:8]}"
+
+
+def landing_key(batch_id: str) -> str:
+    return f"{_day(batch_id)}/{batch_id[9:11]}/{batch_id}{LANDING_SUFFIXES[-1]}"
+
+
+def ledger_key(batch_id: str) -> str:
+    return f"{LEDGER_PREFIX}{_day(batch_id)}/{batch_id}.{FORMAT}.parquet"
+
+
+def archive_key(batch_id: str) -> str:
+    return f"{ARCHIVE_PREFIX}{_day(batch_id)}/{batch_id}.{FORMAT}.parquet"
+
+
+def is_draft(key: str) -> bool:
+    """A local store writes each object under such a name first."""
+    return key.endswith(".draft")
+
+
+def raw_prefix(tenant: Tenant) -> str:
+    return f"raw/{tenant.path}/"
+
+
+def raw_key(tenant: Tenant, entity: str, batch_id: str) -> str:
+    folder = f"{raw_prefix(tenant)}source_type={SOURCE_TYPE}/{_day(batch_id)}/batch_id={batch_id}"
+    return f"{folder}/entity={entity}/events.{RAW_FORMAT}.arrows.zst"
+
+
+def undelivered_key(key: str) -> str:
+    """Where a RAW file waits while its key is refused. A policy may deny every key that holds the tenant's id."""
+    batch_id, entity, tenant_id = (partition(key, name) for name in ("batch_id", "entity", "tenant_id"))
+    digest = sha256(tenant_id.encode()).hexdigest()[:32]
+    return f"{UNDELIVERED_PREFIX}batch_id={batch_id}/entity={entity}/{digest}/{basename(key)}"
+
+
+def delivered_key(tenant: Tenant, key: str) -> str:
+    """The reverse of `undelivered_key`."""
+    return f"{dirname(raw_key(tenant, partition(key, 'entity'), partition(key, 'batch_id')))}/{basename(key)}"
+
+
+def load_prefix(tenant: Tenant) -> str:
+    return f"load/{tenant.path}/"
+
+
+def load_key(tenant: Tenant, entity: str, batch_id: str) -> str:
+    folder = f"{load_prefix(tenant)}entity={entity}/batch_id={batch_id}/created_at={batch_id[:15]}Z"
+    return f"{folder}/rows.{LOAD_FORMAT}.parquet"
+
+
+def export_prefix(tenant: Tenant, table: str, day: str | None = None) -> str:
+    return f"{EXPORT_PREFIX}{tenant.path}/entity={table}/" + (f"dt={day}/" if day else "")
+
+
+def pointer_prefix(tenant: Tenant, table: str) -> str:
+    """The table comes first, because an Athena table is one prefix."""
+    return f"{POINTER_PREFIX}entity={table}/{tenant.path}/"
+
+
+def pointer_key(tenant: Tenant, table: str, day: str) -> str:
+    return f"{pointer_prefix(tenant, table)}dt={day}/{POINTER_NAME}"
+
+
+def empty_day_key(batch_id: str) -> str:
+    """What the pointer of a day without rows names. An empty pointer would look the same each time it is written."""
+    return f"{POINTER_PREFIX}empty/{batch_id}.parquet"
+
+
+def possible_keys(layer: Layer, tenant: Tenant, batch_id: str, entities: Collection[str]) -> list[str]:
+    """What an unfinished batch may have left behind. The export cleans each day when it next writes it."""
+    if layer is Layer.TENANT_RAW:
+        keys = [raw_key(tenant, entity, batch_id) for entity in entities]
+        return [ledger_key(batch_id), *keys, *map(undelivered_key, keys)]
+    return [load_key(tenant, entity, batch_id) for entity in entities] if layer is Layer.NORMALIZED_LOAD else []
+
+
+def partition(key: str, name: str) -> str:
+    """The value of `name=` in a key."""
+    return key.partition(f"/{name}=")[2].partition("/")[0]

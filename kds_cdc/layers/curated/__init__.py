@@ -1,0 +1,1 @@
+"""Staging to the curated tables, which analysts read."""

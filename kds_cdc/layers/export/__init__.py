@@ -1,0 +1,1 @@
+"""The curated tables to Parquet files, by tenant and day."""

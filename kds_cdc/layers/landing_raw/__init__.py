@@ -1,0 +1,1 @@
+"""The queue to landing RAW: every message's exact bytes."""

@@ -1,0 +1,1 @@
+"""Tenant RAW to load files: typed Parquet, with the privacy rules applied."""

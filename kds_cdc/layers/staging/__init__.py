@@ -1,0 +1,1 @@
+"""Load files to staging: the latest version of each source row, under the source's own names."""

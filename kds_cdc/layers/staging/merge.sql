@@ -1,0 +1,88 @@
+-- Merges one entity's load files, already copied into temporary tables, into staging. Running it again changes nothing.
+
+{% set loaded %}
+(
+    {% for load in loads %}
+    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM {{ load.latest }} AS latest
+    {{ "UNION ALL" if not loop.last }}
+    {% endfor %}
+) AS loaded
+{%- endset %}
+{% set unbeaten %}
+LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
+    AND beaten._load_batch_id = loaded._load_batch_id
+WHERE beaten._key IS NULL AND loaded.tenant_id IN ({{ tenants }})
+{%- endset %}
+-- A row loses to a higher revision, and there are few such. An equal one is replaced, so that a replay applies a fix.
+CREATE TEMP TABLE beaten AS
+SELECT DISTINCT loaded.tenant_id, loaded._key, loaded._load_batch_id
+FROM {{ loaded }}
+JOIN (
+    SELECT tenant_id, _key, _revision, CAST('' AS VARCHAR) AS _load_batch_id
+    FROM {{ staging }} WHERE tenant_id IN ({{ tenants }})
+    UNION ALL
+    SELECT tenant_id, row_key, revision, '' FROM kds_meta.retractions WHERE entity = '{{ entity.name }}'
+    UNION ALL
+    SELECT tenant_id, _key, _revision, _load_batch_id FROM {{ loaded }} WHERE tenant_id IN ({{ loaded_twice }})
+) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+WHERE other._revision > loaded._revision
+    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
+
+CREATE TEMP TABLE replaced AS
+SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
+FROM {{ loaded }}
+JOIN {{ staging }} AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
+{{ unbeaten }} AND staged.tenant_id IN ({{ tenants }});
+
+-- The curated rows of a parent or bump that the row may have left change too.
+INSERT INTO kds_meta.changed_rows
+SELECT loaded.tenant_id, '{{ entity.name }}', loaded._key FROM {{ loaded }}
+{{ unbeaten }}
+{% for column, related in relations.items() %}
+UNION ALL
+SELECT DISTINCT tenant_id, '{{ related }}', {{ column }} FROM replaced WHERE {{ column }} IS NOT NULL
+{% endfor %}
+;
+
+DELETE FROM {{ staging }}
+USING replaced
+WHERE {{ staging }}.tenant_id IN ({{ tenants }})
+    AND {{ staging }}.tenant_id = replaced.tenant_id AND {{ staging }}._key = replaced._key;
+
+{% for load in loads %}
+{% set columns = values(load, staging) %}
+INSERT INTO {{ staging }} ({{ columns | join(", ") }}, _batch_id)
+SELECT {{ columns.values() | join(", ") }}, {{ batch_id }}
+FROM {{ load.latest }} AS loaded
+{{ unbeaten }} AND NOT loaded._retracted;
+
+{% endfor %}
+INSERT INTO kds_meta.retractions
+SELECT loaded.tenant_id, '{{ entity.name }}', loaded._key, loaded._revision FROM {{ loaded }}
+{{ unbeaten }} AND loaded._retracted;
+
+{% if entity.history %}
+-- Versions are only appended, and the history view passes over repeats. A row that has left takes them all along.
+{% set versions = entity.versions_table %}
+DELETE FROM {{ versions }}
+USING (
+    SELECT loaded.tenant_id, loaded._key, loaded._revision FROM {{ loaded }}
+    {{ unbeaten }} AND loaded._retracted
+) AS gone
+WHERE {{ versions }}.tenant_id IN ({{ tenants }}) AND {{ versions }}.tenant_id = gone.tenant_id
+    AND {{ versions }}._key = gone._key AND {{ versions }}._revision <= gone._revision;
+
+{% for load in loads if "_version_id" in load.columns %}
+{% set columns = values(load, versions) %}
+INSERT INTO {{ versions }} ({{ columns | join(", ") }}, _batch_id)
+SELECT {{ columns.values() | join(", ") }}, {{ batch_id }}
+FROM {{ load.table }} AS loaded
+LEFT JOIN kds_meta.retractions AS gone ON gone.entity = '{{ entity.name }}' AND gone.tenant_id = loaded.tenant_id
+    AND gone.row_key = loaded._key AND gone.revision >= loaded._revision
+WHERE gone.row_key IS NULL AND loaded.tenant_id IN ({{ tenants }}) AND NOT loaded._retracted;
+
+{% endfor %}
+{% endif %}
+DROP TABLE beaten;
+
+DROP TABLE replaced;

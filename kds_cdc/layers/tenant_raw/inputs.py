@@ -1,0 +1,132 @@
+"""What one pass of promotion works on: new landing objects, released messages, or a new table's old ones."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+import polars as pl
+
+from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import Batch, now
+from kds_cdc.catalog.decisions import Decision
+from kds_cdc.catalog.messages import Cause, Origin
+from kds_cdc.debezium import order
+from kds_cdc.layers.landing_raw import landing
+from kds_cdc.layers.landing_raw.landing import MESSAGE
+from kds_cdc.layers.tenant_raw import rereading, source_databases
+from kds_cdc.layers.tenant_raw.bodies import BODY_TEXT, UnreadBodies
+from kds_cdc.layers.tenant_raw.outcomes import without_held
+from kds_cdc.support.batching import first_within, within
+
+MAX_OBJECTS = 5_000
+"""One message group lands ten messages an object. This many make a full batch."""
+MAX_RELEASED = 50_000
+MESSAGE_OVERHEAD = 400
+"""What a message counts for while its body is unread, so that a flood of tiny ones cannot fill the memory."""
+BODY_SHARES = 4
+"""A pass reads its bodies in at most about this many shares. Each takes another scan, but a pass for each would write
+as many times the files."""
+
+_UNUSED = ("source", "attributes")
+_HISTORY = pl.Schema(
+    {"counted": pl.Boolean(), "deduplicated": pl.Boolean(), "attempts": pl.Int64(), "held_since": pl.Datetime("us")}
+)
+
+
+@dataclass(frozen=True)
+class Taken:
+    messages: pl.DataFrame
+    """Landing's columns but the bodies, with `_HISTORY`, `place`, `baseline`, `discarded` and the row number `n`."""
+    bodies: UnreadBodies
+    landing_ids: Sequence[str] = field(default_factory=list)
+    replayed_tenants: Collection[str] | None = None
+    is_backfill: bool = False
+    """The messages are those of newly declared tables in `landing_ids`, and have so far been counted as ignored."""
+
+    def parts(self) -> list["Taken"]:
+        """The same in consecutive parts whose bodies each fit in one share. A landing batch is not divided."""
+        sizes = dict.fromkeys(self.landing_ids, 0)
+        sizes |= self.messages.group_by("landing_id", maintain_order=True).agg(pl.sum("size")).rows()
+        return [
+            replace(
+                self,
+                messages=self.messages.filter(pl.col("landing_id").is_in(own)),
+                landing_ids=self.landing_ids and own,
+            )
+            for own in within(list(sizes), self.bodies.cap, sizes.__getitem__)
+        ]
+
+
+def take(backends: Backends, *, backfill_first: bool) -> Taken:
+    state, cap = backends.state, backends.settings.batch_bytes
+    pending = state.landing.pending(MAX_OBJECTS)
+    released = state.held.released(MAX_RELEASED)
+    if (backfill_first or not (pending or released)) and (tables := state.declarations.backfill(MAX_OBJECTS)):
+        return _backfill(backends, tables)
+    if released or not pending:
+        rows = first_within(released, cap, lambda row: row.bytes + MESSAGE_OVERHEAD)
+        names = (*MESSAGE, *_HISTORY)
+        history = pl.DataFrame(
+            [[getattr(row, name) for name in names] for row in rows], landing.MESSAGE_SCHEMA | _HISTORY, orient="row"
+        )
+        messages, bodies = _opened(backends, landing.read_messages(backends, history.select(MESSAGE).rows()).lazy())
+        return Taken(_prepared(backends, messages.join(history, on=MESSAGE, maintain_order="left"), bodies), bodies)
+    landing_ids = [batch.id for batch in first_within(pending, cap, size_of)]
+    messages, bodies = _opened(backends, landing.scan(backends, landing_ids))
+    _obey(backends, messages, bodies)
+    messages = _with_history(messages, counted=True, deduplicated=False)
+    return Taken(_prepared(backends, messages, bodies), bodies, landing_ids)
+
+
+def _backfill(backends: Backends, tables: Mapping[str, list[str]]) -> Taken:
+    landed = first_within(backends.state.landing.get(tables), backends.settings.batch_bytes, size_of)
+    landing_ids = [batch.id for batch in landed]
+    wanted = [f"{landing_id} {table}" for landing_id in landing_ids for table in tables[landing_id]]
+    is_wanted = pl.format("{} {}", "landing_id", pl.col("table").str.to_lowercase()).is_in(wanted)
+    messages, bodies = _opened(backends, landing.scan(backends, landing_ids).filter(is_wanted))
+    messages = _with_history(messages, counted=True, deduplicated=False).with_columns(held_since=now())
+    return Taken(_prepared(backends, messages, bodies), bodies, landing_ids, is_backfill=True)
+
+
+def size_of(landed: Batch) -> int:
+    """What it counts for against `batch_bytes` in a pass."""
+    return max(landed.bytes // BODY_SHARES, landed.rows * MESSAGE_OVERHEAD)
+
+
+def again(
+    backends: Backends, landing_ids: Collection[str], places: tuple[int, int] | None, tenant_ids: Collection[str]
+) -> Taken:
+    """Messages that are held are left out: they have yet to be promoted for the first time."""
+    messages, bodies = _opened(backends, landing.scan(backends, landing_ids))
+    if places:
+        messages = messages.filter(order.with_place(messages)["place"].is_between(*places))
+    messages = _with_history(without_held(backends.state, messages), counted=False, deduplicated=True)
+    return Taken(_prepared(backends, messages, bodies), bodies, (), tenant_ids)
+
+
+def _opened(backends: Backends, scan: pl.LazyFrame) -> tuple[pl.DataFrame, UnreadBodies]:
+    return scan.drop(*BODY_TEXT, *_UNUSED).collect().rechunk(), UnreadBodies(scan, backends.settings.batch_bytes)
+
+
+def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) -> pl.DataFrame:
+    history = {"counted": counted, "deduplicated": deduplicated, "attempts": 0, "held_since": "landed_at"}
+    return messages.with_columns(**history).cast(_HISTORY)
+
+
+def _obey(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> None:
+    for records in bodies.of(messages.filter(cause=Cause.CONTROL.value)):
+        for landing_id, body in records.select("landing_id", "tail").iter_rows():
+            backends.state.obey(landing_id, msgspec.json.decode(body, type=Decision))
+
+
+def _prepared(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> pl.DataFrame:
+    discarded = landing.ids(backends.state.decisions.discarded(messages["landing_id"].unique().to_list()))
+    messages = messages.with_row_index("n").with_columns(discarded=False)
+    if not discarded.is_empty():
+        marked = messages.join(discarded, on=MESSAGE, how="semi")["n"]
+        messages = messages.with_columns(discarded=pl.col("n").is_in(marked.implode()))
+    if not (outdated := messages.filter(rereading.is_due(backends.catalog))).is_empty():
+        reread = [rereading.up_to_date(backends, share).select(messages.columns) for share in bodies.of(outdated)]
+        messages = pl.concat([messages.filter(~rereading.is_due(backends.catalog)), *reread]).sort("n")
+    messages = source_databases.reject_others(messages, source_databases.of(backends, messages))
+    return order.with_place(messages.with_columns(baseline=pl.col("origin") == Origin.BASELINE.value)).drop("origin")

@@ -1,0 +1,57 @@
+"""Which MySQL databases are the source. A test copy on the same server has tables of the same names.
+
+Unless the settings list them, the source is the first database that sends a row. That choice is kept in landing,
+beside the messages, so that a rebuild makes it too.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+import msgspec
+import polars as pl
+
+from kds_cdc.backends import Backends
+from kds_cdc.catalog.messages import IGNORED_CAUSES, Cause
+from kds_cdc.errors import ConflictError, MissingObjectError
+from kds_cdc.layers.landing_raw import landing
+
+KEY = "source_databases.v1.json"
+
+_IS_ROW = pl.col("cause").is_null() & pl.col("key").is_not_null() & (pl.col("db") != "")
+_recorded: WeakKeyDictionary[Backends, frozenset[str]] = WeakKeyDictionary()
+
+
+def of(backends: Backends, arrived: pl.DataFrame) -> frozenset[str]:
+    """Empty until a row has named a database. `arrived` is in the order of landing."""
+    listed = backends.settings.source_databases
+    if backends not in _recorded:
+        try:
+            _recorded[backends] = msgspec.json.decode(backends.landing.get([KEY])[0], type=frozenset[str])
+        except MissingObjectError:
+            if not (first := arrived.filter(_IS_ROW, ~pl.col("discarded"))["db"].head(1).to_list()):
+                return listed
+            with suppress(ConflictError):  # a worker that has since lost its lease was first
+                backends.landing.put({KEY: msgspec.json.encode(sorted(listed or _loaded(backends) or first))})
+            return of(backends, arrived)
+    return listed or _recorded[backends]
+
+
+def reject_others(messages: pl.DataFrame, sources: Collection[str]) -> pl.DataFrame:
+    """Give a cause to the messages of other databases. One that names none, as a baseline's, is the source's."""
+    settled = [cause.value for cause in (*IGNORED_CAUSES, Cause.UNSUPPORTED_TABLE)]
+    is_other = ~pl.col("db").is_in(list(sources)) & ~pl.col("cause").is_in(settled).fill_null(False)
+    if not sources or not messages.select(is_other.any()).item():
+        return messages
+    detail = pl.format("It is from the database {}, and the source is {}.", "db", pl.lit(", ".join(sorted(sources))))
+    return messages.with_columns(
+        cause=pl.when(is_other).then(pl.lit(Cause.OTHER_DATABASE.value)).otherwise("cause"),
+        detail=pl.when(is_other).then(detail).otherwise("detail"),
+    )
+
+
+def _loaded(backends: Backends) -> set[str]:
+    """Version 1 of landing kept no record, and its rows were loaded from any database."""
+    scans = landing.scans(backends, [batch.id for batch in backends.state.landing.promoted()], skip_missing=True)
+    named = pl.col("db").str.to_lowercase().unique()
+    return {name for scan in scans for name in scan.filter(_IS_ROW).select(named).collect()["db"]}

@@ -1,0 +1,199 @@
+"""The figures of `status`. Each comes from a counter, a small table or a partial index, however long the history."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from kds_cdc.backends import Backends
+from kds_cdc.backends.queue import QueueFacts
+from kds_cdc.backends.state import State
+from kds_cdc.backends.state.batches import Queued
+from kds_cdc.backends.state.counters import HEARTBEAT_COUNTER, SCHEMALESS_COUNTER, SOURCE_TIME_COUNTER
+from kds_cdc.catalog.batches import TENANT_LAYERS, Layer, now
+from kds_cdc.catalog.messages import Origin, Outcome
+from kds_cdc.catalog.tenants import Tenant
+from kds_cdc.errors import KdsError
+from kds_cdc.operations.health import schema
+
+RECENT_CHANGES = 5
+_EPOCH = datetime(1970, 1, 1)
+_LAST_MS = (datetime.max - _EPOCH).days * 86_400_000
+
+
+@dataclass(frozen=True)
+class Lag:
+    """What a layer has yet to take. `lag_seconds` runs from when the oldest of it landed."""
+
+    rows: int
+    lag_seconds: float
+
+
+@dataclass(frozen=True)
+class Behind:
+    tenant_id: str
+    layer: str
+    rows: int
+    lag_seconds: float
+    why: str
+    """`paused`, `failing`, `running` or `queued`."""
+
+
+@dataclass(frozen=True)
+class Tenants:
+    registered: int
+    paused: list[str]
+    failing: dict[str, dict[str, Any]]
+    moving: list[Tenant]
+    """Where unfinished moves lead."""
+    behind: list[Behind]
+    """The furthest first."""
+
+
+@dataclass(frozen=True)
+class Held:
+    outcome: str
+    cause: str
+    messages: int
+    oldest_seconds: float
+
+
+@dataclass(frozen=True)
+class Epoch:
+    server_id: int | None
+    first_position: str
+    last_position: str
+    first_at: datetime
+    last_at: datetime
+
+
+@dataclass(frozen=True)
+class Source:
+    heartbeat_age_seconds: float | None
+    newest_change_age_seconds: float | None
+    last_landed_age_seconds: float | None
+    epochs: list[Epoch]
+    lacks_schema_blocks: bool
+    """A row came without one in the last day of the feed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queue(QueueFacts):
+    seconds_until_loss: float | None
+    """None unless messages wait on a queue that has a retention period, and one has been received from it."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    events: dict[str, int]
+    layers: dict[str, Lag]
+    tenants: Tenants
+    held: list[Held]
+    source: Source
+    queue: Queue | None
+    queue_error: str | None
+    schema_changes: dict[str, list[dict[str, Any]]]
+    rows_with_cut_text: int
+    declared_types: int
+
+
+def measure(backends: Backends) -> Figures:
+    state = backends.state
+    events, backlog = state.outcomes(), state.batches.backlog()
+    source = _source(state)
+    queue, queue_error = None, None
+    try:
+        queue = _queue(state, backends.queue.facts(), source)
+    except KdsError as error:
+        queue_error = str(error)
+    return Figures(
+        events,
+        _layers(state, events, backlog),
+        _tenants(state, backlog),
+        _held(state),
+        source,
+        queue,
+        queue_error,
+        {kind: changes[-RECENT_CHANGES:] for kind, changes in schema.changes(state).items()},
+        state.history.rows_with_cut_text(),
+        len(backends.settings.column_types),
+    )
+
+
+def behind(state: State, backlog: list[Queued]) -> list[Behind]:
+    """Each tenant that has queued work, at the layer that holds its oldest."""
+    reasons = dict.fromkeys(state.leases.taken(), "running")
+    reasons |= dict.fromkeys(state.tenants.failing(), "failing") | dict.fromkeys(state.tenants.paused(), "paused")
+    found: dict[str, Behind] = {}
+    for one in sorted(backlog, key=lambda one: one.landed_at):
+        layer, why = Layer(one.layer).below[0].value, reasons.get(one.tenant_id, "queued")
+        found.setdefault(one.tenant_id, Behind(one.tenant_id, layer, int(one.rows), age(one.landed_at), why))
+    return list(found.values())
+
+
+def age(moment: datetime) -> float:
+    return round(max((now() - moment).total_seconds(), 0.0), 1)
+
+
+def _layers(state: State, events: dict[str, int], backlog: list[Queued]) -> dict[str, Lag]:
+    oldest = state.landing.backlog().oldest
+    layers = {Layer.TENANT_RAW.value: Lag(events[Outcome.PENDING], age(oldest) if oldest else 0.0)}
+    for layer in TENANT_LAYERS[1:]:
+        queued = [one for one in backlog if one.layer == layer.upstream]
+        lag = max((age(one.landed_at) for one in queued), default=0.0)
+        layers[layer.value] = Lag(sum(int(one.rows) for one in queued), lag)
+    return layers
+
+
+def _tenants(state: State, backlog: list[Queued]) -> Tenants:
+    return Tenants(
+        len(state.tenants.all()),
+        sorted(state.tenants.paused()),
+        {tenant_id: failure._asdict() for tenant_id, failure in sorted(state.tenants.failing().items())},
+        state.tenants.unfinished_moves(destinations_only=True),
+        behind(state, backlog),
+    )
+
+
+def _held(state: State) -> list[Held]:
+    groups = [Held(outcome, cause, messages, age(since)) for outcome, cause, messages, since in state.held.totals()]
+    return sorted(groups, key=lambda group: (group.outcome, -group.messages))
+
+
+def _source(state: State) -> Source:
+    counted = (state.counters.get(name) for name in (HEARTBEAT_COUNTER, SOURCE_TIME_COUNTER, SCHEMALESS_COUNTER))
+    heartbeat, change, schemaless = (age(_moment(ms)) if ms else None for ms in counted)
+    landed = _last_landed_age(state, Origin.QUEUE, Origin.FILE)
+    lacks_blocks = schemaless is not None and schemaless < (landed or 0) + 86_400
+    return Source(heartbeat, change, landed, list(_epochs(state)), lacks_blocks)
+
+
+def _last_landed_age(state: State, *origins: Origin) -> float | None:
+    landed_at = state.landing.last_landed_at(origins)
+    return age(landed_at) if landed_at else None
+
+
+def _epochs(state: State) -> Iterator[Epoch]:
+    events = state.promotion_log.epoch_events()
+    for number in dict.fromkeys(event.epoch for event in events):
+        ends = [event for event in events if event.epoch == number]
+        first, last = ends[0], ends[-1]
+        positions = f"{first.file}:{first.pos}", f"{last.file}:{last.pos}"
+        server_id = max(event.server_id or 0 for event in ends) or None  # a snapshot's is 0
+        yield Epoch(server_id, *positions, _moment(first.source_ms), _moment(last.source_ms))
+
+
+def _moment(ms: int) -> datetime:
+    """A sender can put any number in a message."""
+    return _EPOCH + timedelta(milliseconds=min(max(ms, 0), _LAST_MS))
+
+
+def _queue(state: State, facts: QueueFacts, source: Source) -> Queue:
+    """SQS tells the age of its oldest message only to its owner's CloudWatch, so this estimates it.
+
+    The queue is first in, first out: what waits was sent after the newest change that we have was made.
+    """
+    left = None
+    if facts.retention_seconds and facts.visible and (received := _last_landed_age(state, Origin.QUEUE)) is not None:
+        left = round(max(facts.retention_seconds - max(received, source.newest_change_age_seconds or 0), 0), 1)
+    return Queue(**asdict(facts), seconds_until_loss=left)

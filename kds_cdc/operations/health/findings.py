@@ -1,0 +1,130 @@
+"""What the figures mean, and the command to run about each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from humanize import naturaldelta
+
+from kds_cdc.catalog.batches import Layer
+from kds_cdc.catalog.messages import Outcome
+from kds_cdc.operations.health.figures import Figures, age
+from kds_cdc.operations.health.guidance import GUIDANCE
+
+CRITICAL_LAGS = 12
+"""A lag of this many times the limit is critical: an hour, by default."""
+NEWS_SECONDS = 7 * 86_400
+"""For this long, a new epoch or a changed column is pointed out."""
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+    @property
+    def severity(self) -> int:
+        """The exit status that monitors expect."""
+        return list(Level).index(self)
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    """`ok` for what is worth knowing, and no fault."""
+    name: str
+    text: str
+    command: str
+
+
+def findings(figures: Figures, max_lag: float) -> Iterator[Finding]:
+    yield from _queue(figures, max_lag)
+    yield from _tenants(figures)
+    yield from _lag(figures, max_lag)
+    yield from _held(figures, max_lag)
+    yield from _schemaless(figures)
+    yield from _news(figures)
+
+
+def _queue(figures: Figures, max_lag: float) -> Iterator[Finding]:
+    if (queue := figures.queue) is None:
+        yield Finding(Level.CRITICAL, "queue_unreachable", str(figures.queue_error), "kds-cdc doctor")
+        return
+    left, quiet = queue.seconds_until_loss, figures.source.last_landed_age_seconds
+    if left is not None and left < (queue.retention_seconds or 0) / 2:
+        when = f"in {naturaldelta(left)}" if left else "already"
+        yield Finding(Level.CRITICAL, "retention", f"The queue may be dropping messages {when}.", "kds-cdc intake")
+    if queue.visible and (quiet is None or quiet > max_lag):
+        since = "ever" if quiet is None else f"for {naturaldelta(quiet)}"
+        text = f"The queue holds {queue.visible:,}, and nothing has landed {since}."
+        yield Finding(Level.WARNING, "intake_stopped", text, "kds-cdc intake --until-empty")
+    elif queue.retention_seconds and figures.source.heartbeat_age_seconds is not None and (quiet or 0) > max_lag:
+        text = f"Not even a heartbeat has come for {naturaldelta(quiet or 0)}. Ask the vendor to check the connector."
+        yield Finding(Level.WARNING, "source_silent", text, "kds-cdc doctor")
+    if queue.rejected:
+        text = f"{queue.rejected:,} unreadable file(s) are in the inbox's rejected/ folder, each beside its reason."
+        yield Finding(Level.WARNING, "rejected_files", text, "kds-cdc ingest CORRECTED_FILE")
+
+
+def _tenants(figures: Figures) -> Iterator[Finding]:
+    tenants = figures.tenants
+    for tenant in tenants.moving:
+        command = f"kds-cdc tenants move {tenant.tenant_id} --company {tenant.company_id} --database {tenant.database}"
+        yield Finding(Level.CRITICAL, "move_unfinished", f"The move of {tenant.tenant_id} has not finished.", command)
+    if failing := [tenant_id for tenant_id in tenants.failing if tenant_id not in tenants.paused]:
+        text = f"{len(failing):,} tenant(s) are failing. {failing[0]} stopped at {tenants.failing[failing[0]]['error']}"
+        yield Finding(Level.CRITICAL, "tenants_failing", text, "kds-cdc run")
+    if tenants.paused:
+        text = f"{len(tenants.paused):,} tenant(s) are paused. Their messages are still captured."
+        yield Finding(Level.OK, "tenants_paused", text, f"kds-cdc tenants resume {tenants.paused[0]}")
+
+
+def _lag(figures: Figures, max_lag: float) -> Iterator[Finding]:
+    """Paused and failing tenants have their own findings."""
+    waits = [(one.lag_seconds, one.layer) for one in figures.tenants.behind if one.why in ("queued", "running")]
+    if figures.events[Outcome.PENDING]:
+        waits.append((figures.layers[Layer.TENANT_RAW].lag_seconds, Layer.TENANT_RAW.value))
+    if waits:
+        lag, layer = max(waits)
+        level = Level.CRITICAL if lag > CRITICAL_LAGS * max_lag else Level.WARNING if lag > max_lag else Level.OK
+        text = f"Messages that landed {naturaldelta(lag)} ago have yet to reach {layer}."
+        yield Finding(level, "lag", text, "kds-cdc run")
+
+
+def _held(figures: Figures, max_lag: float) -> Iterator[Finding]:
+    for held in figures.held:
+        is_waiting = held.outcome == Outcome.WAITING
+        level = Level.OK if is_waiting and held.oldest_seconds <= max_lag else Level.WARNING
+        text = f"{held.messages:,} message(s) are {held.outcome}: {held.cause}. {GUIDANCE[held.cause]}"
+        command = f"kds-cdc quarantine list{' --waiting' if is_waiting else ''} --cause {held.cause}"
+        yield Finding(level, held.outcome, text, command)
+
+
+def _schemaless(figures: Figures) -> Iterator[Finding]:
+    """Whoever has declared types knows of it."""
+    if figures.source.lacks_schema_blocks:
+        text = (
+            "Messages come without schema blocks, so decimals stay base64 and dates stay numbers. Ask the vendor for"
+            " schemas.enable=true, or declare those columns in `column_types` and replay from tenant_raw."
+        )
+        yield Finding(Level.OK if figures.declared_types else Level.WARNING, "no_schema_blocks", text, "kds-cdc schema")
+
+
+def _news(figures: Figures) -> Iterator[Finding]:
+    if not figures.tenants.registered:
+        yield Finding(Level.OK, "no_tenants", "No tenant is registered.", "kds-cdc tenants import FILE")
+    epochs = figures.source.epochs
+    if len(epochs) > 1 and ((new := epochs[-1]).last_at - new.first_at).total_seconds() < NEWS_SECONDS:
+        text = (
+            f"A new source epoch began at {new.first_at:%F %T} UTC, at {new.first_position}: a failover or a restore."
+            " Its changes win. Check that none were lost in the switch."
+        )
+        yield Finding(Level.OK, "new_epoch", text, "kds-cdc reconcile EXTRACTS")
+    if any(age(change["at"]) < NEWS_SECONDS for change in figures.schema_changes["staging"]):
+        yield Finding(Level.OK, "schema_changed", "Staging columns have changed this week.", "kds-cdc schema")
+    if cut := figures.rows_with_cut_text:
+        text = (
+            f"{cut:,} row version(s) had text cut, or a zero date made NULL, to fit the warehouse. RAW has them whole."
+        )
+        command = 'kds-cdc query "SELECT _key, _cut_columns FROM staging.kds_orders WHERE _cut_columns IS NOT NULL"'
+        yield Finding(Level.OK, "cut_text", text, command)

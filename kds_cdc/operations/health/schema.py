@@ -1,0 +1,28 @@
+"""The staging columns, and how they and the source's have changed."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from kds_cdc.backends.state import State
+from kds_cdc.catalog.column_types import UNKNOWN
+from kds_cdc.catalog.entities import Entity
+
+
+def columns(state: State, entities: Mapping[str, Entity]) -> dict[str, dict[str, str]]:
+    """Each source table's columns in staging, with their types."""
+    return {
+        table: {name: str(type_) for name, type_ in state.columns.of(entity).items()}
+        for table, entity in entities.items()
+    }
+
+
+def changes(state: State) -> dict[str, list[dict[str, Any]]]:
+    """Oldest first. A table's first columns are no change, and nor is the first value of a column that had none."""
+    created: dict[str, datetime] = {}
+    staging = [
+        change
+        for change in state.columns.staging_changes()
+        if created.setdefault(change["table"], change["at"]) != change["at"] and change["old"] != str(UNKNOWN)
+    ]
+    return {"source": state.columns.source_changes(), "staging": staging}

@@ -1,0 +1,1 @@
+"""Giving other people and tools access: Redshift grants and Athena tables."""

@@ -1,0 +1,45 @@
+"""Athena tables over the export. They read the pointers, so a query never sees a day twice or half written."""
+
+import re
+
+from kds_cdc.catalog import lake
+from kds_cdc.catalog.catalog import Catalog
+from kds_cdc.catalog.column_types import ColumnType, Kind
+from kds_cdc.errors import InputError
+
+PARTITIONS = ("company_id", "tenant_id", "dt")
+_TYPES = {Kind.TEXT: "string", Kind.INTEGER: "int"}
+
+
+def statements(catalog: Catalog, lake_url: str, database: str) -> list[str]:
+    """Athena runs one statement at a time."""
+    if not re.fullmatch(r"[a-z0-9_]{1,255}", database):
+        raise InputError("An Athena database is named with lower-case letters, digits and underscores.")
+    found = [f"CREATE DATABASE IF NOT EXISTS `{database}`"]
+    for name, table in catalog.curated.items():
+        # The files hold the partition columns too, but a table may declare each name only once.
+        columns = ",\n".join(
+            f"  `{column}` {_type(one.type)} COMMENT {_literal(one.description)}"
+            for column, one in table.columns.items()
+            if column not in PARTITIONS
+        )
+        location = f"{lake_url.rstrip('/')}/{lake.POINTER_PREFIX}entity={name}/"
+        found.append(
+            f"CREATE EXTERNAL TABLE IF NOT EXISTS `{database}`.`{name}` (\n{columns}\n)\n"
+            f"COMMENT {_literal(table.grain)}\n"
+            f"PARTITIONED BY ({', '.join(f'`{column}` string' for column in PARTITIONS)})\n"
+            "ROW FORMAT SERDE 'org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe'\n"
+            "STORED AS INPUTFORMAT 'org.apache.hadoop.hive.ql.io.SymlinkTextInputFormat'\n"
+            "OUTPUTFORMAT 'org.apache.hadoop.hive.ql.io.HiveIgnoreKeyTextOutputFormat'\n"
+            f"LOCATION {_literal(location)}"
+        )
+    return found + [f"MSCK REPAIR TABLE `{database}`.`{name}`" for name in catalog.curated]
+
+
+def _type(type_: ColumnType) -> str:
+    return _TYPES.get(type_.kind, str(type_))
+
+
+def _literal(text: str) -> str:
+    """A semicolon is spelled in octal, so that a client can split the script at each one."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace(";", "\\073") + "'"

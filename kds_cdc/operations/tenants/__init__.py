@@ -1,0 +1,1 @@
+"""The tenant mapping, and pausing and moving a tenant."""

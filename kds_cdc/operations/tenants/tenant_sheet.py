@@ -1,0 +1,137 @@
+"""The tenant mapping, from a sheet as people save it."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from kds_cdc.catalog.tenants import TemplateDatabases, Tenant
+from kds_cdc.errors import InputError
+
+MAX_BYTES = 16 << 20
+MAX_TITLE_ROWS = 50
+MAX_FAULTS_SHOWN = 10
+
+_DELIMITERS = ",;\t|"
+_REQUIRED = ("store_guid", "company_id")
+_HEADINGS = {
+    "storeguid": "store_guid",
+    "companyid": "company_id",
+    "database": "database",
+    "databasename": "database",
+    "db": "database",
+}
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_MANGLED = re.compile(
+    rf"""\d([.,]\d+e[+-]?|e\+)\d+          # scientific notation
+    | \d+[.,]0+ | \d{{1,3}}([.,]\d{{3}})+  # formatted as a quantity
+    | [1-9]\d{{14}}0+                      # rounded to the 15 digits that Excel keeps
+    | \d\d?-{_MONTH}(-\d+)? | {_MONTH}-\d\d | \d\d\.\d\d\.\d{{4}}""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_TEXT_MARK = "'"
+"""As in a spreadsheet, it says that an id is meant as it stands."""
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+def read_tenant_sheet(path: Path, database_template: str, registered: Iterable[Tenant] = ()) -> list[Tenant]:
+    """Every tenant, once. Any fault refuses the whole sheet, since a wrong mapping shows rows to the wrong company."""
+    columns, rows = _table(path)
+    found: dict[str, tuple[int, Tenant]] = {}
+    faults, databases = [], TemplateDatabases(database_template, registered)
+    for line, cells in rows:
+        if _columns(cells) == columns:  # sheets that were joined end to end
+            continue
+        try:
+            store_guid, company_id, database = _values(columns, cells)
+            tenant = Tenant.checked(store_guid, company_id, database, database_template)
+            if not database:
+                databases.claim(tenant)
+        except InputError as error:
+            faults.append(f"line {line}: {error}")
+            continue
+        first_line, first = found.setdefault(tenant.tenant_id, (line, tenant))
+        if first != tenant:
+            faults.append(
+                f"lines {first_line} and {line}: store {tenant.tenant_id} has two mappings ({first.company_id} in"
+                f" {first.database}, and {tenant.company_id} in {tenant.database}). Keep one"
+            )
+    if faults:
+        more = [f"and {len(faults) - MAX_FAULTS_SHOWN} more"] if len(faults) > MAX_FAULTS_SHOWN else []
+        raise InputError("\n  ".join([f"Nothing was imported from {path}:", *faults[:MAX_FAULTS_SHOWN], *more]))
+    if not found:
+        raise InputError(f"{path} lists no stores below its heading.")
+    return [tenant for _, tenant in found.values()]
+
+
+def write_tenant_sheet(tenants: Iterable[Tenant]) -> str:
+    sheet = io.StringIO()
+    writer = csv.writer(sheet, lineterminator="\n")
+    writer.writerow([*_REQUIRED, "database"])
+    for tenant in tenants:
+        ids = (_TEXT_MARK + one if _MANGLED.fullmatch(one) else one for one in (tenant.tenant_id, tenant.company_id))
+        writer.writerow([*ids, tenant.database])
+    return sheet.getvalue()
+
+
+def _table(path: Path) -> tuple[list[str | None], Rows]:
+    """The heading, and the rows below it. The delimiter is the one under which a row names our columns."""
+    text = _text(path)
+    for delimiter in _DELIMITERS:
+        for title_rows, line in zip(range(MAX_TITLE_ROWS), io.StringIO(text, newline=None), strict=False):
+            columns = _columns(next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)))
+            if all(name in columns for name in _REQUIRED):
+                if repeated := [name for name in columns if name and columns.count(name) > 1]:
+                    raise InputError(f"{path}, line {title_rows + 1}: two columns are headed {repeated[0]}. Keep one.")
+                return columns, _rows(path, text, delimiter, title_rows + 1)
+    raise InputError(f"{path} has no heading with the columns store_guid and company_id. Add one, and save it as CSV.")
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, which is too large for a tenant sheet.")
+    # Ids are ASCII, so a Windows code page can only affect columns that we do not read.
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _rows(path: Path, text: str, delimiter: str, skipped: int) -> Rows:
+    unpadded = re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text)
+    lines = io.StringIO(unpadded, newline=None).readlines()[skipped:]
+    # In a loose reading, an unclosed quote would silently swallow the stores below it.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            if any(cleaned := [cell.strip() for cell in cells]):
+                yield line, cleaned
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Check the quotation marks.") from None
+
+
+def _columns(cells: list[str]) -> list[str | None]:
+    return [_HEADINGS.get(re.sub(r"[^a-z0-9]", "", cell.lower())) for cell in cells]
+
+
+def _values(columns: list[str | None], cells: list[str]) -> tuple[str, str, str | None]:
+    if any(cells[len(columns) :]):
+        raise InputError("there are more cells than headings. Quote any value that holds the delimiter")
+    values = dict(zip(columns, cells, strict=False))
+    for name in _REQUIRED:
+        if not values.get(name):
+            raise InputError(f"{name} is empty")
+        if _MANGLED.fullmatch(values[name]):
+            raise InputError(
+                f"{name} {values[name][:80]!r} looks as if a spreadsheet made it a number or date."
+                " Format the column as text, and enter the ids again"
+            )
+    store_guid, company_id = (values[name].removeprefix(_TEXT_MARK) for name in _REQUIRED)
+    return store_guid, company_id, values.get("database")

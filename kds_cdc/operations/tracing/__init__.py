@@ -1,0 +1,1 @@
+"""Following one row, or one batch, through the layers."""

@@ -1,0 +1,1 @@
+"""What runs when: sweeps, their jobs, replays and the ingestion of files."""

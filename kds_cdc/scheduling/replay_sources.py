@@ -1,0 +1,115 @@
+"""Whether a replay can trust what it is to read. One from a layer that is gone would empty every layer below it."""
+
+from collections.abc import Collection, Sequence
+
+from kds_cdc.backends import Backends
+from kds_cdc.backends.state.batches import EXPIRED
+from kds_cdc.catalog import lake
+from kds_cdc.catalog.batches import Batch, Layer, Window
+from kds_cdc.debezium import order
+from kds_cdc.errors import DeniedError, InputError, ObjectsDeniedError, StatementError
+from kds_cdc.support import migration
+from kds_cdc.support.warehouse_tables import FENCES, FORMAT, RETRACTIONS
+
+FILE_LAYERS = (Layer.TENANT_RAW, Layer.NORMALIZED_LOAD)
+
+
+def places(window: Window) -> tuple[int, int]:
+    first, last = (order.place_of(position) if position else None for position in (window.first, window.last))
+    if any(place is not None and place < 0 for place in (first, last)):
+        raise InputError("Write a position as a binlog file and offset, like mysql-bin.000003:1547.")
+    first, last = -1 if first is None else first, 1 << 62 if last is None else last
+    if first > last or (window.since and window.until and window.since > window.until):
+        raise InputError("The window ends before it starts.")
+    return first, last
+
+
+def in_window(batches: Sequence[Batch], window: Window | None) -> list[Batch]:
+    """Batches that may hold a message of the window. Their messages landed between `landed_at` and `started_at`."""
+    if window is None:
+        return list(batches)
+    first, last = places(window)
+    return [
+        batch
+        for batch in batches
+        if (window.since is None or batch.started_at >= window.since)
+        and (window.until is None or batch.landed_at <= window.until)
+        and (batch.last_place or -1) >= first
+        and (batch.first_place or -1) <= last
+    ]
+
+
+def require_state(backends: Backends) -> None:
+    """The state store lists the files to replay, so one that was lost would pass the tenants off as having none."""
+    landed = (found.key for found in backends.landing.walk([""]) if found.key.endswith(lake.LANDING_SUFFIXES))
+    oldest, raw = next(landed, None), next(backends.lake.walk(["raw/"]), None)
+    state = backends.state
+    # A crash can leave an object of either kind that the state store never knew of, but hardly the first of both.
+    if not (oldest and raw) or state.history.get([lake.partition(raw.key, "batch_id")]):
+        return
+    if not state.landing.has_key(oldest):
+        raise InputError("The state store does not know the lake's older files. Use `kds-cdc replay --from landing`.")
+
+
+def without_load_files(backends: Backends, tenant_ids: Collection[str], window: Window | None) -> set[str]:
+    """Load files are only a cache of RAW, so these tenants are replayed from there."""
+    batches = backends.state.batches
+    expired = in_window(batches.kept(Layer.NORMALIZED_LOAD, tenant_ids, EXPIRED), window)
+    unfinished = [batch for batch in batches.queued(Layer.TENANT_RAW, tenant_ids) if batch.rebuild]
+    incomplete = {str(batch.tenant_id) for batch in expired + unfinished}
+    return incomplete | _lacking_files(backends, Layer.NORMALIZED_LOAD, set(tenant_ids) - incomplete, window)
+
+
+def obstacles(backends: Backends, source: Layer, tenant_ids: Collection[str], window: Window | None) -> dict[str, str]:
+    """The tenants that cannot be replayed this way, each with what to do instead."""
+    found: dict[str, str] = {}
+    staged = {table for entity in backends.catalog.entities.values() for table in entity.staged_tables}
+    curated = {table.table for table in backends.catalog.curated.values()}
+    if window:  # A part of the stream would stand in for the whole, and bring back rows that have since moved.
+        needed = staged | curated | {RETRACTIONS.name}
+        found = _lacking_tables(backends, tenant_ids, needed, "Replay from tenant_raw, without a window.")
+    elif source is Layer.STAGING:
+        found = _lacking_tables(backends, tenant_ids, staged, "Use `kds-cdc replay --from tenant_raw`.")
+    elif source is Layer.CURATED:
+        found = _lacking_tables(backends, tenant_ids, curated, "Use `kds-cdc replay --from staging`.")
+    if source is Layer.TENANT_RAW:
+        advice = "Its RAW files cannot be read. Mend its folder, or use `kds-cdc replay --from landing`."
+        found |= dict.fromkeys(_lacking_files(backends, source, tenant_ids, window), advice)
+    return found
+
+
+def _lacking_files(backends: Backends, layer: Layer, tenant_ids: Collection[str], window: Window | None) -> set[str]:
+    needed = in_window(backends.state.batches.kept(layer, tenant_ids), window)
+    folders = {"/".join([*key.split("/")[:3], ""]) for batch in needed for key in batch.objects}
+    try:
+        sizes = {found.key: found.size for found in backends.lake.walk(sorted(folders))}
+    except ObjectsDeniedError:
+        if len(tenant_ids) == 1:
+            return set(tenant_ids)
+        return {one for tenant_id in tenant_ids for one in _lacking_files(backends, layer, [tenant_id], window)}
+    return {str(batch.tenant_id) for batch in needed if not batch.objects.items() <= sizes.items()}
+
+
+def _lacking_tables(backends: Backends, tenant_ids: Collection[str], names: set[str], advice: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    staged = backends.state.batches.positions(Layer.STAGING, tenant_ids)
+    for database, own in backends.state.tenants.by_database(staged).items():
+        try:
+            lost = _lost(backends, database, own, names)
+        except (StatementError, DeniedError) as error:
+            found |= dict.fromkeys(own, str(error))
+        else:
+            found |= dict.fromkeys(lost, f"Database {database} has lost tables that this replay needs. {advice}")
+    return found
+
+
+def _lost(backends: Backends, database: str, tenant_ids: Collection[str], names: set[str]) -> set[str]:
+    """A sweep may have created the tables again, empty. It writes no fence for a tenant that they have lost."""
+    if not backends.warehouse.exists(database):
+        return set(tenant_ids)
+    with backends.warehouse.write(database) as session:
+        existing = session.tables()
+        expected = {*migration.created_tables(session, existing), RETRACTIONS.name}  # a new table is not yet there
+        if {*(names & expected), FENCES.name, FORMAT.name} - existing.keys():
+            return set(tenant_ids)
+        return set(tenant_ids) - {tenant_id for (tenant_id,) in session.rows(f"SELECT tenant_id FROM {FENCES.name}")}

@@ -1,0 +1,175 @@
+"""Cutting queued batches into jobs, and running them so that a tenant's failure stops no other."""
+
+import threading
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence, Set
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+from kds_cdc.backends import Backends
+from kds_cdc.backends.state.leases import Lease
+from kds_cdc.catalog.batches import Batch, Failures, Layer, Observer, new_batch_id
+from kds_cdc.errors import MissingObjectError, ObjectsDeniedError, UnavailableError, WarehouseMemoryError, describe
+from kds_cdc.layers.curated.curate import curate
+from kds_cdc.layers.export.export import export
+from kds_cdc.layers.normalized_load.normalize import normalize
+from kds_cdc.layers.staging import staging
+from kds_cdc.layers.tenant_raw import outcomes, raw_files
+from kds_cdc.scheduling import second_process
+from kds_cdc.scheduling.probe import Probe, stops_everyone
+from kds_cdc.support import batching
+from kds_cdc.support.batching import Job, Stage
+
+STAGES: dict[Layer, Stage] = {
+    Layer.NORMALIZED_LOAD: normalize,
+    Layer.STAGING: staging.stage,
+    Layer.CURATED: curate,
+    Layer.EXPORT: export,
+}
+_SHARES = {Layer.NORMALIZED_LOAD: 0.6, Layer.STAGING: 1.5, Layer.CURATED: 1, Layer.EXPORT: 2}
+"""How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
+MAX_FAILURES_IN_A_ROW = 20
+"""Bounds the cost of a shared fault that shows only with rows. The next run gets further, as these then don't count."""
+
+
+class Runner:
+    def __init__(
+        self, backends: Backends, lease: Lease, observer: Observer, not_to_export: Callable[[], set[str]]
+    ) -> None:
+        self._backends, self._lease, self._observer, self._not_to_export = backends, lease, observer, not_to_export
+        self._tenants = backends.state.tenants.all()
+        self._observing = threading.Lock()
+        self._were_failing = set(backends.state.tenants.failing())
+        self._failed_in_a_row: Counter[Layer] = Counter()
+        self.failures: Failures = {}
+
+    def through(self, layers: Sequence[Layer], tenant_ids: Set[str]) -> None:
+        for layer in layers:
+            jobs = self._jobs(layer, tenant_ids)
+            is_backlog = sum(batch.bytes for inputs in jobs[1:] for batch in inputs) > second_process.WORTHWHILE_BYTES
+            if is_backlog and layer is Layer.NORMALIZED_LOAD and Layer.STAGING in layers:
+                self._normalize_ahead(jobs, layers[1:])
+            else:
+                for inputs in jobs:
+                    self._attempt(layer, inputs, STAGES[layer])
+
+    def _normalize_ahead(self, jobs: Sequence[list[Batch]], below: Sequence[Layer]) -> None:
+        """In a backlog, a second process decodes, and the warehouse takes whichever tenants are ready."""
+        with second_process.started(self._backends) as second, ExitStack() as stack:
+            stack.callback((pool := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
+            futures: list[Future[None]] = []
+
+            def work(n: int) -> None:
+                if n:
+                    futures[n - 1].result()  # after an outage, no batch may overtake those that it stopped
+                self._attempt(Layer.NORMALIZED_LOAD, jobs[n], partial(normalize, elsewhere=second.run))
+
+            futures.extend(pool.submit(work, n) for n in range(len(jobs)))
+            begun: set[str] = set()
+            for n, future in enumerate(futures):
+                future.result()
+                begun.update(_by_tenant(jobs[n]))
+                is_last = n + 1 == len(jobs)
+                if is_last or not futures[n + 1].done():
+                    # Jobs are in the order of their tenants, so one that is not in the next has no more to come.
+                    ready = set(begun) if is_last else begun - _by_tenant(jobs[n + 1]).keys()
+                    with self._backends.warehouse.kept_open():
+                        self.through(below[:1], begun)
+                        self.through(below[1:], ready)
+                    begun -= ready
+
+    def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
+        left_out = set(self.failures) | (self._not_to_export() if layer is Layer.EXPORT else set())
+        return list(self._split(layer, self._backends.state.batches.queued(layer.upstream, tenant_ids - left_out)))
+
+    def _split(self, layer: Layer, queued: Sequence[Batch]) -> Iterator[list[Batch]]:
+        """Jobs that fit in memory and, from staging on, in one database. Each tenant's batches stay in their order."""
+        by_database = defaultdict(list)
+        for batch in sorted(queued, key=lambda batch: str(batch.tenant_id)):
+            by_database[layer is Layer.NORMALIZED_LOAD or self._tenants[str(batch.tenant_id)].database].append(batch)
+        cap = self._backends.settings.batch_bytes * _SHARES[layer]
+        for batches in by_database.values():
+            if layer in (Layer.NORMALIZED_LOAD, Layer.STAGING):
+                yield from batching.within(batches, cap, lambda batch: batch.bytes)
+            else:  # these take all of a tenant's changes from the warehouse's own tables
+                whole = list(_by_tenant(batches).values())
+                for group in batching.within(whole, cap, lambda own: sum(batch.bytes for batch in own)):
+                    yield [batch for own in group for batch in own]
+
+    def _attempt(self, layer: Layer, inputs: Sequence[Batch], stage: Stage) -> None:
+        """Run a job. If it fails, find out whether the fault is everyone's, its database's or some tenants' own."""
+        by_tenant = {one: own for one, own in _by_tenant(inputs).items() if one not in self.failures}
+        if not by_tenant or (error := self._try(layer, by_tenant, stage)) is None:
+            return
+        database = self._tenants[next(iter(by_tenant))].database
+        if fault := Probe(self._backends, self._lease, layer, stage).fault_of(database):
+            self.failures |= dict.fromkeys(by_tenant, f"{layer}: {describe(fault)}")
+        else:
+            self._isolate(layer, by_tenant, stage, error)
+
+    def _isolate(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage, error: Exception) -> None:
+        """Halve a job that has failed, until the tenants at fault stand alone."""
+        tenants = list(by_tenant.items())
+        if len(tenants) == 1:
+            self._blame(layer, tenants[0][0], error)
+            return
+        for half in map(dict, (tenants[: len(tenants) // 2], tenants[len(tenants) // 2 :])):
+            if again := self._try(layer, half, stage):
+                self._isolate(layer, half, stage, again)
+
+    def _blame(self, layer: Layer, tenant_id: str, error: Exception) -> None:
+        self.failures[tenant_id] = f"{layer}: {describe(error)}"
+        # A file that is missing or denied is one tenant's. A tenant that was failing before is no news either.
+        if not isinstance(error, MissingObjectError | ObjectsDeniedError) and tenant_id not in self._were_failing:
+            self._failed_in_a_row[layer] += 1
+        if self._failed_in_a_row[layer] >= MAX_FAILURES_IN_A_ROW:
+            raise UnavailableError(
+                f"{MAX_FAILURES_IN_A_ROW} tenants in a row failed in {layer}, so the run has stopped. The last error:"
+                f" {describe(error)}"
+            )
+
+    def _try(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage) -> Exception | None:
+        """Returns an error that may be a tenant's, and raises one that cannot be."""
+        try:
+            finished = self._run(layer, by_tenant, stage)
+        except Exception as error:
+            if stops_everyone(error):
+                raise
+            failure = error
+        else:
+            self._failed_in_a_row[layer] = 0
+            with self._observing:
+                self._observer(finished)
+            return None
+        traceback.clear_frames(failure.__traceback__)  # they hold the job's rows, which the next try needs room for
+        if isinstance(failure, WarehouseMemoryError) and self._backends.warehouse.allow_more_memory():
+            return self._try(layer, by_tenant, stage)
+        return failure
+
+    def _run(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage) -> list[Batch]:
+        batch_id, state = new_batch_id(), self._backends.state
+        outputs = {one: Batch.following(own, batch_id, layer) for one, own in by_tenant.items()}
+        inputs = [batch for own in by_tenant.values() for batch in own]
+        tenants = {one: self._tenants[one] for one in by_tenant}
+        job = Job(batch_id, self._lease, tenants, inputs, outputs, next(iter(tenants.values())).database)
+        batches = list(outputs.values())
+        with batching.running(self._backends, self._lease, layer, batches):
+            if layer is Layer.NORMALIZED_LOAD:
+                raw_files.deliver(self._backends, job)
+            stage(self._backends, job)
+            with state.transaction():
+                self._lease.check()
+                state.declarations.require(self._backends.catalog.digest)
+                for records in job.rejected:
+                    outcomes.quarantine_promoted(state, records, layer, batch_id)
+                state.batches.finish(batches)
+        return batches
+
+
+def _by_tenant(batches: Sequence[Batch]) -> dict[str, list[Batch]]:
+    grouped = defaultdict(list)
+    for batch in batches:
+        grouped[str(batch.tenant_id)].append(batch)
+    return grouped

@@ -1,1 +1,0 @@
-"""One module per pipeline stage. Stages import neither Dagster nor a driver."""

@@ -1,0 +1,1 @@
+"""What the layers share: jobs, SQL templates, and the warehouse's tables."""
