@@ -45,6 +45,23 @@ class Tenant:
         return self.database == _database_name(_filled(template, self.tenant_id, self.company_id))
 
 
+@dataclass(frozen=True)
+class Details:
+    """What people know a tenant by, and how its days are counted. Unlike the mapping, they can change at any time."""
+
+    name: str | None = None
+    region: str | None = None
+    time_zone: str | None = None
+    """An IANA name."""
+    day_starts_at: str = "00:00"
+    """As HH:MM on the store's clock. What is created before it counts to the previous business date."""
+
+    @property
+    def day_starts_seconds(self) -> int:
+        hours, minutes = self.day_starts_at.split(":")
+        return int(hours) * 3600 + int(minutes) * 60
+
+
 class TemplateDatabases:
     """Keeps a template from putting tenants with different ids in one database.
 

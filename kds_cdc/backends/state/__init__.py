@@ -1,6 +1,6 @@
 """The state store, on SQLite or PostgreSQL. Landing, the tenant mapping and the settings can rebuild all of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -21,8 +21,10 @@ from kds_cdc.backends.state.landing import LandingObjects
 from kds_cdc.backends.state.leases import Leases
 from kds_cdc.backends.state.promotion_log import PromotionLog
 from kds_cdc.backends.state.tenants import Tenants
+from kds_cdc.catalog.batches import Layer
 from kds_cdc.catalog.decisions import Decision
 from kds_cdc.catalog.messages import Outcome
+from kds_cdc.catalog.tenants import Details
 
 if TYPE_CHECKING:
     from kds_cdc.backends.state.index import Index
@@ -62,6 +64,12 @@ class State:
         with self.transaction():
             self.decisions.record(landing_id, decision)
             self.held.release_messages(decision.discarded)
+
+    def describe_tenants(self, details: Mapping[str, Details]) -> None:
+        """The next sweep takes the details to the warehouse."""
+        with self.transaction():
+            self.tenants.set_details(details)
+            self.batches.queue_empty(Layer.STAGING, details.keys())
 
     def outcomes(self) -> dict[str, int]:
         """`landed` and a count for each outcome, as of one moment. None is derived from the others."""

@@ -68,6 +68,10 @@ tenants = Table(
     Column("error", Text),
     Column("attempts", Integer, nullable=False),
     Column("retry_at", DateTime),
+    Column("name", Text),
+    Column("region", Text),
+    Column("time_zone", Text),
+    Column("day_starts_at", Text, nullable=False, server_default="00:00"),
 )
 
 landing_objects = Table(

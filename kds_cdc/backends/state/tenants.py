@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from sqlalchemy import delete, select, update
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import moves, tenants
 from kds_cdc.catalog.batches import now
-from kds_cdc.catalog.tenants import Tenant
+from kds_cdc.catalog.tenants import Details, Tenant
 from kds_cdc.errors import InputError
 
 FIRST_RETRY_SECONDS = 15
@@ -31,6 +31,14 @@ class Tenants:
     def all(self) -> dict[str, Tenant]:
         query = select(tenants.c.tenant_id, tenants.c.company_id, tenants.c.database).order_by(tenants.c.tenant_id)
         return {row.tenant_id: Tenant(*row) for row in self._database.rows(query)}
+
+    def details(self) -> dict[str, Details]:
+        query = select(tenants.c.tenant_id, *(tenants.c[field.name] for field in fields(Details)))
+        return {row[0]: Details(*row[1:]) for row in self._database.rows(query.order_by(tenants.c.tenant_id))}
+
+    def set_details(self, details: Mapping[str, Details]) -> None:
+        for tenant_id, own in details.items():
+            self._change([tenant_id], **asdict(own))
 
     def by_database(self, tenant_ids: Iterable[str] | None = None) -> dict[str, list[str]]:
         """The given tenants, or all."""

@@ -1,4 +1,4 @@
-"""Keep more evidence of each row's order, every recent TRUNCATE, columns' defaults, and the declared tables."""
+"""Add more evidence of each row's order, recent TRUNCATEs, columns' defaults, declared tables and tenants' details."""
 
 import polars as pl
 import sqlalchemy as sa
@@ -29,6 +29,9 @@ def upgrade() -> None:
             f"latest_by_{name}", "latest_versions", [f"{name}_hash"], sqlite_where=is_set, postgresql_where=is_set
         )
     _split_truncations()
+    for name in ("name", "region", "time_zone"):
+        op.add_column("tenants", sa.Column(name, sa.Text()))
+    op.add_column("tenants", sa.Column("day_starts_at", sa.Text(), nullable=False, server_default="00:00"))
     op.create_table(
         "declared_tables",
         sa.Column("name", sa.Text(), primary_key=True),
