@@ -37,6 +37,7 @@ def demo(context: click.Context) -> None:
     """
     from kds_cdc.backends import Backends
     from kds_cdc.operations.report import page as report
+    from kds_cdc.operations.tenants.registration import register
     from kds_cdc.operations.tenants.tenant_sheet import read_tenant_sheet
     from kds_cdc.settings import Settings
 
@@ -44,7 +45,7 @@ def demo(context: click.Context) -> None:
         enter_demo()
     settings = Settings.model_validate({"home": os.environ["KDS_CDC_HOME"]})  # not even from a settings file
     backends = Backends(settings)
-    backends.state.tenants.register(read_tenant_sheet(CAPTURE / "tenants.csv", settings.database_template))
+    register(backends.state, read_tenant_sheet(CAPTURE / "tenants.csv", settings.database_template))
     ingested = settings.home / "capture-ingested"
     if ingested.exists():
         say("The recorded service is already loaded.")

@@ -14,7 +14,7 @@ _SHOWN_PER_LAYER = 20
 
 @click.command()
 @click.argument("batch_id", metavar="BATCH")
-@click.option("--tenant", metavar="STORE_GUID", help="Only this tenant's share, with its objects.")
+@click.option("--tenant", metavar="GUID_OR_NAME", help="Only this tenant's share, with its objects.")
 @click.option("--all", "exhaustive", is_flag=True, help="For a landing batch, search all later batches.")
 @json_option
 def lineage(batch_id: str, tenant: str | None, exhaustive: bool, as_json: bool) -> None:

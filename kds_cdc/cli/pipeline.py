@@ -88,8 +88,9 @@ def report(
         for outcome, advice in _ADVICE.items():
             if events[outcome]:
                 warn(f"Messages {outcome}: {events[outcome]:,}. {advice}")
+        labels = backends.state.tenants.labels() if failures else {}
         for tenant_id, error in sorted(failures.items())[:_MAX_FAILURES_SHOWN]:
-            warn(f"{tenant_id}: {error}")
+            warn(f"{labels.get(tenant_id, tenant_id)}: {error}")
     if failures:
         raise click.ClickException(
             f"{len(failures):,} tenant(s) failed, and the others went through. Nothing is lost: fix the cause, then"

@@ -24,13 +24,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 @click.command()
 @click.argument("sql")
-@click.option("--tenant", metavar="STORE_GUID", help="Every table holds only this tenant's rows.")
+@click.option("--tenant", metavar="GUID_OR_NAME", help="Every table holds only this tenant's rows.")
 @click.option("--format", "format_", type=click.Choice(["table", "csv", "ndjson"]), default="table", show_default=True)
 def query(sql: str, tenant: str | None, format_: str) -> None:
     """Run read-only SQL on each tenant database.
 
-    The tables are in the schemas `curated` and `staging`. With several databases, their results follow each other,
-    so an aggregate gives a row for each. It waits its turn while a sweep is writing.
+    The tables are in the schemas `curated`, `staging` and `history`. With several databases, their results follow
+    each other, so an aggregate gives a row for each. It waits its turn while a sweep is writing.
 
     NDJSON is exact, with times and decimals as text. In CSV, text that a spreadsheet would take for a formula gets
     a leading apostrophe.

@@ -19,7 +19,7 @@ def _position(text: str) -> str:
 
 @click.command()
 @click.option("--from", "source", required=True, type=click.Choice(SOURCES), help="The layer to keep and read.")
-@click.option("--tenant", "names", multiple=True, metavar="STORE_GUID", help="Only this tenant. May be repeated.")
+@click.option("--tenant", "names", multiple=True, metavar="GUID_OR_NAME", help="Only this tenant. May be repeated.")
 @click.option("--since", type=parse_time, metavar="TIME", help="Only what landed from this time on. UTC by default.")
 @click.option("--until", type=parse_time, metavar="TIME", help="Only what landed up to this time.")
 @click.option("--first", type=_position, metavar="FILE:POS", help="Only changes from this binlog position on.")

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import click
 
 from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, say
 from kds_cdc.cli.pipeline import report, run_counted
 
+if TYPE_CHECKING:
+    from kds_cdc.backends import Backends
+
 
 def _switch(name: str, about: str, *, paused: bool) -> click.Command:
     @click.command(name, help=about)
-    @click.argument("names", nargs=-1, metavar="[STORE_GUID]...")
+    @click.argument("names", nargs=-1, metavar="[STORE]...")
     @click.option("--company", help="Every tenant of this company.")
     @click.option("--all", "everyone", is_flag=True, help="Every tenant.")
     @dry_run_option
@@ -62,7 +66,7 @@ def move(store_guid: str, company: str | None, database: str | None, dry_run: bo
     plan = operation.plan(backends, operation.target(backends, store_guid, company, database))
     new, result = plan.new, asdict(plan) | {"dry_run": dry_run}
     places = " and ".join(f"{place.company_id} in {place.database}" for place in plan.leaves)
-    change = f"{new.tenant_id} from {places} to {new.company_id} in {new.database}"
+    change = f"{backends.state.tenants.labels()[new.tenant_id]} from {places} to {new.company_id} in {new.database}"
     if dry_run or not plan.leaves:
         if as_json:
             print_json(result)
@@ -90,11 +94,17 @@ def export(as_json: bool) -> None:
     """
     from kds_cdc.operations.tenants.tenant_sheet import write_tenant_sheet
 
-    mapping = list(load_backends().state.tenants.all().values())
+    backends = load_backends()
     if as_json:
-        print_json(mapping)
+        print_json(described(backends))
     else:
-        click.echo(write_tenant_sheet(mapping), nl=False)
+        tenants = backends.state.tenants
+        click.echo(write_tenant_sheet(tenants.all().values(), tenants.details()).encode(), nl=False)
+
+
+def described(backends: "Backends") -> list[dict[str, str | None]]:
+    mapping, details = backends.state.tenants.all(), backends.state.tenants.details()
+    return [asdict(tenant) | asdict(details[tenant_id]) for tenant_id, tenant in sorted(mapping.items())]
 
 
 COMMANDS = (pause, resume, move, export)

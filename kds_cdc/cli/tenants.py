@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ from kds_cdc.errors import KdsError
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
-    from kds_cdc.catalog.tenants import Tenant
+    from kds_cdc.operations.tenants.registration import Sheet
 
 
 @click.group(commands=tenant_lifecycle.COMMANDS)
@@ -28,8 +27,8 @@ def tenants() -> None:
 def import_(file: Path, dry_run: bool, as_json: bool) -> None:
     """Register the stores in a CSV file.
 
-    Its columns are store_guid, company_id and, optionally, database. Stores that are already registered are
-    skipped. If one has another company or database, nothing is imported.
+    Its columns are store_guid, company_id and, optionally, database, name, region, time_zone and day_starts_at.
+    Importing again changes the last four. If a store has another company or database, nothing is imported.
     """
     from kds_cdc.operations.tenants.tenant_sheet import read_tenant_sheet
 
@@ -42,42 +41,61 @@ def import_(file: Path, dry_run: bool, as_json: bool) -> None:
 @click.argument("store_guid")
 @click.argument("company_id")
 @click.option("--database", help="Its warehouse database. Default: from KDS_CDC_DATABASE_TEMPLATE.")
+@click.option("--name", help="What people call the store.")
+@click.option("--region")
+@click.option("--time-zone", help="An IANA name, such as America/Chicago.")
+@click.option("--day-starts-at", metavar="HH:MM", help="When its business day starts. Default: 00:00.")
 @dry_run_option
 @json_option
-def add(store_guid: str, company_id: str, database: str | None, dry_run: bool, as_json: bool) -> None:
-    """Register one store."""
+def add(
+    store_guid: str, company_id: str, database: str | None, dry_run: bool, as_json: bool, **typed: str | None
+) -> None:
+    """Register one store, or change its details."""
     from kds_cdc.catalog.tenants import TemplateDatabases, Tenant
+    from kds_cdc.operations.tenants import details
+    from kds_cdc.operations.tenants.registration import Sheet
 
     backends = load_backends()
     template = backends.settings.database_template
     tenant = Tenant.checked(store_guid, company_id, database, template)
     if not database:
         TemplateDatabases(template, backends.state.tenants.with_destinations()).claim(tenant)
-    _register(backends, [tenant], dry_run, as_json)
+    given = {name: details.parse(name, text) for name, text in typed.items() if text is not None}
+    _register(backends, Sheet({tenant: given}), dry_run, as_json)
 
 
 @tenants.command("list")
 @json_option
 def list_(as_json: bool) -> None:
     """Show the registered stores."""
-    known = [tenant for _, tenant in sorted(load_backends().state.tenants.all().items())]
+    known = tenant_lifecycle.described(load_backends())
     if as_json:
         print_json(known)
     elif known:
-        print_table(["tenant_id", "company_id", "database"], [(t.tenant_id, t.company_id, t.database) for t in known])
+        print_table(list(known[0]), [list(tenant.values()) for tenant in known])
     else:
         say("There are no tenants yet. Register them with `kds-cdc tenants import FILE`.")
 
 
-def _register(backends: "Backends", given: "Sequence[Tenant]", dry_run: bool, as_json: bool) -> None:
-    new = backends.state.tenants.register(given, dry_run=dry_run)
+def _register(backends: "Backends", sheet: "Sheet", dry_run: bool, as_json: bool) -> None:
+    from kds_cdc.operations.tenants.registration import register
+
+    new, changed = register(backends.state, sheet, dry_run=dry_run)
+    known = len(sheet.tenants) - len(new)
+    if sheet.ignored_columns:
+        warn(
+            f"These columns are ignored: {', '.join(sheet.ignored_columns)}. `tenants import --help` lists the others."
+        )
     if not dry_run:
         _add_partitions(backends)
     if as_json:
-        print_json({"new": new, "already_registered": len(given) - len(new), "dry_run": dry_run})
+        print_json({"new": new, "already_registered": known, "changed": changed, "dry_run": dry_run})
         return
     verb = "Would register" if dry_run else "Registered"
-    say(f"{verb} {len(new):,} new tenant(s); {len(given) - len(new):,} already known.")
+    say(f"{verb} {len(new):,} new tenant(s); {known:,} already known.")
+    if changed:
+        later = "" if dry_run else " The sensors, or `kds-cdc run`, take them to the warehouse."
+        say(f"{'Would change' if dry_run else 'Changed'} the details of {len(changed):,}.{later}")
     if new and not dry_run and backends.state.outcomes()["waiting"]:
         say("Some messages were waiting. The sensors, or `kds-cdc run`, release those of these stores.")
 

@@ -14,6 +14,7 @@ import dagster as dg
 
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import LAYERS, Batch, Layer, Observer
+from kds_cdc.catalog.tenants import Details
 from kds_cdc.errors import describe
 from kds_cdc.orchestration.instance import open_instance
 from kds_cdc.orchestration.internals import Step, store_events
@@ -123,9 +124,14 @@ class Lineage:
     def _materializations(self, layer: Layer, totals: dict[str, _Total]) -> Iterator[dg.AssetMaterialization]:
         store = self._backends.landing if layer is Layer.LANDING_RAW else self._backends.lake
         asset, store_url = dg.AssetKey(layer.value), store.url().rstrip("/")
+        details = {} if layer is Layer.LANDING_RAW else self._backends.state.tenants.details()
         for partition, total in sorted(totals.items()):
+            own = details.get(partition, Details())
+            named = {label: text for label, text in (("store", own.name), ("region", own.region)) if text}
             tags = {"dagster/data_version": total.newest_id} if total.newest_id else None
-            yield dg.AssetMaterialization(asset, partition=partition, metadata=total.metadata(store_url), tags=tags)
+            yield dg.AssetMaterialization(
+                asset, partition=partition, metadata=named | total.metadata(store_url), tags=tags
+            )
 
 
 @contextmanager

@@ -1,8 +1,11 @@
+from dataclasses import astuple
+
 import pytest
 
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import InputError
 from kds_cdc.operations.tenants.tenant_sheet import read_tenant_sheet
+from kds_cdc_tests.commands import kds, kds_json
 
 PLAIN = "store_guid,company_id\ns-1,c1\ns-2,007\n"
 TENANTS = [Tenant("s-1", "c1", "kds"), Tenant("s-2", "007", "kds")]
@@ -25,7 +28,7 @@ SHEETS = {
 def read(tmp_path):
     def read(data, template="kds"):
         (tmp_path / "tenants.csv").write_bytes(data)
-        return read_tenant_sheet(tmp_path / "tenants.csv", template)
+        return list(read_tenant_sheet(tmp_path / "tenants.csv", template).tenants)
 
     return read
 
@@ -72,3 +75,58 @@ def test_an_id_that_only_resembles_a_number_is_kept(read, guid):
 def test_a_faulty_sheet_is_refused_with_the_reason(read, data, reason):
     with pytest.raises(InputError, match=reason):
         read(data)
+
+
+def imported(home, text, encoding="utf-8", status=0):
+    home.mkdir(exist_ok=True)
+    (home / "sheet.csv").write_bytes(text.encode(encoding))
+    return kds("tenants", "import", home / "sheet.csv", status=status)
+
+
+def details_of(backends):
+    return {tenant_id: astuple(own) for tenant_id, own in backends.state.tenants.details().items()}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_details_are_read_as_typed_and_other_columns_are_named(home, backends, encoding):
+    sheet = "store_guid;company_id;Name;Region;Time Zone;Day starts at;Phone\n"
+    sheet += "s-1;c1;Café  Sud;Öst;europe/paris;4:00 AM;1\n"
+    assert "These columns are ignored: Phone." in imported(home, sheet, encoding).stderr
+    assert details_of(backends) == {"s-1": ("Café Sud", "Öst", "Europe/Paris", "04:00")}
+
+
+def test_importing_again_changes_only_the_columns_that_it_has(home, backends):
+    imported(home, "store_guid,company_id,name,region,day_starts_at\ns-1,c1,One,East,04:00\ns-2,c1,Two,East,\n")
+    result = imported(home, "store_guid,company_id,region,day_starts_at\ns-1,c1,West,\ns-2,c1,East,\n")
+    assert "Changed the details of 1." in result.stdout
+    assert details_of(backends) == {"s-1": ("One", "West", None, "00:00"), "s-2": ("Two", "East", None, "00:00")}
+    imported(home, "store_guid,company_id,name\ns-1,c1,Lost\ns-2,other,Two\n", status=None)
+    assert details_of(backends)["s-1"][0] == "One"
+
+
+def test_the_export_brings_details_back_and_holds_no_formula(home, backends, tmp_path, monkeypatch):
+    names = ["=1+1", "'t Hoekje", "'=quoted", 'A, "B"', "店"]
+    for n, name in enumerate(names):
+        kds("tenants", "add", f"s-{n}", "c1", f"--name={name}", "--time-zone", "UTC", "--day-starts-at", "4pm")
+    sheet = kds("tenants", "export").stdout
+    assert ",=" not in sheet
+    monkeypatch.setenv("KDS_CDC_HOME", str(tmp_path / "other"))
+    imported(home, sheet)
+    assert [(one["name"], one["day_starts_at"]) for one in kds_json("tenants", "list")] == [(n, "16:00") for n in names]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("time_zone", "Eastern"), ("day_starts_at", "25:00"), ("day_starts_at", "0.25"), ("name", "a\x1b[2Jb")],
+)
+def test_a_wrong_detail_refuses_the_sheet(read, column, value):
+    with pytest.raises(InputError, match=f"line 2: {column}"):
+        read(f"store_guid,company_id,{column}\ns-1,c1,{value}\n".encode())
+
+
+def test_a_tenant_can_be_given_by_a_name_that_only_it_has(home, backends):
+    imported(home, "store_guid,company_id,name\ns-1,c1,Harbor Street\ns-2,c1,Mall\ns-3,c2,mall\ns-4,c2,S-1\n")
+    assert backends.state.tenants.known(["harbor  street", "S-1", "s-4"]) == ["s-1", "s-4"]
+    assert kds_json("tenants", "pause", "Harbor Street")["changed"] == ["s-1"]
+    with pytest.raises(InputError, match=r"2 tenants are named 'Mall'\. Give an id: s-2, s-3"):
+        backends.state.tenants.known(["Mall"])

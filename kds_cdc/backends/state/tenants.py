@@ -1,5 +1,6 @@
 """The tenant mapping, and which tenants are paused or failing."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, fields
@@ -48,12 +49,25 @@ class Tenants:
         return dict(sorted(grouped.items()))
 
     def known(self, tenant_ids: Iterable[str] | None) -> list[str]:
-        """The ids as we spell them, or all of them for None. Raises `InputError` for one that is not registered."""
-        registered = self.all()
-        wanted = list(registered if tenant_ids is None else dict.fromkeys(map(str.lower, tenant_ids)))
-        if unknown := [tenant_id for tenant_id in wanted if tenant_id not in registered]:
-            raise InputError(f"{unknown[0][:80]!r} is not a tenant. See `kds-cdc tenants list`.")
-        return wanted
+        """The ids of tenants given by id or by name, or all for None. Raises `InputError` unless each is just one."""
+        details, named = self.details(), defaultdict(list)
+        for tenant_id, own in details.items():
+            named[_folded(own.name) if own.name else None].append(tenant_id)
+        found = []
+        for given in details if tenant_ids is None else tenant_ids:
+            matches = [given.lower()] if given.lower() in details else named[_folded(given)]
+            if not matches:
+                raise InputError(f"{given[:80]!r} is not a tenant. See `kds-cdc tenants list`.")
+            if len(matches) > 1:
+                raise InputError(
+                    f"{len(matches)} tenants are named {given[:80]!r}. Give an id: {', '.join(matches[:5])}."
+                )
+            found += matches
+        return list(dict.fromkeys(found))
+
+    def labels(self) -> dict[str, str]:
+        """How to show each tenant to a person."""
+        return {one: f"{own.name} ({one})" if own.name else one for one, own in self.details().items()}
 
     def chosen(self, names: Collection[str], company_id: str | None) -> list[str]:
         """The named tenants, or all if none is named. With a company, only its own, of which there must be one."""
@@ -132,3 +146,7 @@ class Tenants:
         if tenant_ids:
             chosen = self._database.among(tenants.c.tenant_id, tenant_ids)
             self._database.execute(update(tenants).where(chosen).values(**values))
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
