@@ -11,7 +11,7 @@ from benchmarks.streams import Stream, write
 from kds_cdc.catalog.batches import unobserved
 from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.layers.landing_raw.landing import land
-from kds_cdc.scheduling.second_process import SecondProcess
+from kds_cdc.scheduling.decoder import Decoder
 from kds_cdc.scheduling.sweep import due_shards, sweep
 
 WARM_EVENTS, SWEPT_EVENTS = 200, 120
@@ -78,7 +78,7 @@ def requests():
 
 def _in_one_process(backends):
     """The second process has its own S3 client, whose requests would not be counted."""
-    return patch.object(SecondProcess, "run", lambda _, function, *arguments: function(backends, *arguments))
+    return patch.object(Decoder, "call", lambda _, function, *arguments: function(backends, *arguments))
 
 
 def _land(backends, bodies):

@@ -1,9 +1,10 @@
 """A backlog is decoded by a second process, and its stages overlap. Here every stream counts as one."""
 
-import pickle
+import multiprocessing
+import subprocess
+import sys
 import threading
 from itertools import count
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,7 +19,7 @@ from kds_cdc.layers.landing_raw.landing import land
 from kds_cdc.layers.staging.staging import stage
 from kds_cdc.layers.tenant_raw import promotion
 from kds_cdc.layers.tenant_raw.raw_format import decode
-from kds_cdc.scheduling import ingest, second_process
+from kds_cdc.scheduling import decoder, ingest
 from kds_cdc.scheduling.replay import replay
 from kds_cdc.scheduling.runner import STAGES
 from kds_cdc.scheduling.sweep import sweep
@@ -32,8 +33,7 @@ SERVICE = capture("service")
 
 @pytest.fixture(autouse=True)
 def as_backlog(home, monkeypatch):
-    monkeypatch.setattr(second_process, "WORTHWHILE_BYTES", 0)
-    monkeypatch.setattr(promotion, "OVERLAP_RECORDS", 0)
+    monkeypatch.setattr(decoder, "WORTHWHILE_BYTES", 0)
 
 
 def installed(recorded, batch_bytes=400_000, **settings):
@@ -133,7 +133,7 @@ def test_killing_the_second_process_fails_no_tenant_and_loses_nothing():
 
     def kill(batches):
         if batches[0].layer is Layer.NORMALIZED_LOAD:
-            (second,) = (one for one in psutil.Process().children() if second_process.__name__ in one.cmdline())
+            (second,) = multiprocessing.active_children()
             second.kill()
 
     with pytest.raises(UnavailableError, match="has been killed"):
@@ -143,19 +143,18 @@ def test_killing_the_second_process_fails_no_tenant_and_loses_nothing():
     assert differences(backends, SERVICE) == []
 
 
-def test_results_that_were_not_read_to_the_end_are_never_taken_for_the_next_job(monkeypatch):
-    backends, calls = landed(SERVICE), count()
-
-    def load(pipe):
-        if next(calls) == 2:
-            raise MemoryError
-        return pickle.load(pipe)
-
-    with monkeypatch.context() as fault, pytest.raises(UnavailableError, match="not heard out"):
-        fault.setattr(second_process, "pickle", SimpleNamespace(**vars(pickle) | {"load": load}))
-        sweep(backends, unobserved)
-    feed(backends, [])
-    assert differences(backends, SERVICE) == []
+def test_the_second_process_ends_when_the_first_is_killed():
+    script = (
+        "import os, time; from kds_cdc.backends import Backends; from kds_cdc.settings import Settings;"
+        "from kds_cdc.scheduling import decoder; held = decoder.for_bytes(Backends(Settings()), 1 << 40);"
+        "held.__enter__().call(repr); print(flush=True); time.sleep(60)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as first:
+        first.stdout.readline()
+        children = psutil.Process(first.pid).children()
+        first.kill()
+    _, alive = psutil.wait_procs(children, timeout=20)
+    assert children and all(one.status() == psutil.STATUS_ZOMBIE for one in alive)
 
 
 def test_no_load_job_overtakes_one_that_met_an_outage(monkeypatch):

@@ -1,7 +1,4 @@
-"""Files straight through to the export.
-
-Large files are landed by a second process, while the first one promotes what has landed so far.
-"""
+"""Landing files, for a sweep to take as they arrive."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +7,7 @@ from pathlib import Path
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import Batch, Failures, Observer
 from kds_cdc.catalog.messages import Origin
-from kds_cdc.scheduling import second_process
+from kds_cdc.scheduling import decoder
 
 _GZIP_RATIO = 20
 
@@ -24,30 +21,22 @@ def writing(backends: Backends, paths: Sequence[Path]) -> Iterator[Written]:
     # Standard input and pipes stay with the process that was given them.
     files = [path for path in paths if path.is_file() and path.parts[1:2] not in (("dev",), ("proc",))]
     size = sum(path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in files)
-    if len(files) < len(paths) or size < second_process.WORTHWHILE_BYTES:
-        yield _write(backends, paths)
-        return
-    with second_process.started(backends) as second:
-        yield second.run(_write, paths)
+    with decoder.for_bytes(backends, size if len(files) == len(paths) else 0) as chosen:
+        yield chosen.iterate(_write, paths)
 
 
 def ingest(backends: Backends, written: Written, observer: Observer, on_progress: Callable[[int], None]) -> Failures:
     """Returns the tenants that failed. If a file proves to be bad, what came before the fault stays pending."""
-    from kds_cdc.layers.tenant_raw.inputs import size_of
-    from kds_cdc.layers.tenant_raw.promotion import promote
     from kds_cdc.scheduling.sweep import sweep
 
-    full = backends.settings.batch_bytes
-    unpromoted, limit = 0, full // 2  # an early first pass gives the second core work sooner
-    for batch, progress in written:
-        if unpromoted + size_of(batch) > limit:
-            promote(backends, observer, wait=False)
-            unpromoted, limit = 0, full
-        backends.state.landing.register(batch, Origin.FILE)
-        unpromoted += size_of(batch)
-        observer([batch])
-        on_progress(progress)
-    return sweep(backends, observer)
+    def arriving() -> Iterator[Batch]:
+        for batch, progress in written:
+            backends.state.landing.register(batch, Origin.FILE)
+            observer([batch])
+            on_progress(progress)
+            yield batch
+
+    return sweep(backends, observer, arriving=arriving())
 
 
 def _write(backends: Backends, paths: Sequence[Path]) -> Written:

@@ -15,6 +15,7 @@ from kds_cdc.catalog.staging_columns import LOAD_METADATA, types_of
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.debezium import frames
 from kds_cdc.errors import ConflictError, DeniedError, ObjectsDeniedError, UnavailableError, describe
+from kds_cdc.scheduling.decoder import Decoder
 from kds_cdc.support.batching import Job, Stage
 
 NOBODY = "_probe"
@@ -54,10 +55,10 @@ class Probe:
                 return fault
         raise UnavailableError(f"No tenant can get through {self._layer}. {describe(fault)}")
 
-    def _try(self, place: Tenant) -> Exception | None:
+    def _try(self, tenant: Tenant) -> Exception | None:
         written: list[str] = []
         try:
-            self._run(place, written)
+            self._run(tenant, written)
         except Exception as error:
             if stops_everyone(error):
                 raise
@@ -67,27 +68,28 @@ class Probe:
             self._backends.state.garbage.collect(self._backends.lake)
         return None
 
-    def _run(self, place: Tenant, written: list[str]) -> None:
+    def _run(self, tenant: Tenant, written: list[str]) -> None:
         """Use a tenant's folders and database as the layer does. The job has no tenant, so it changes no row."""
         backends, store, batch_id = self._backends, self._backends.lake, new_batch_id()
         batch, folders, files = Batch(batch_id, self._layer.upstream, NOBODY), [], {}
         if self._layer is Layer.NORMALIZED_LOAD:
-            folders = [lake.raw_prefix(place), lake.load_prefix(place)]
+            folders = [lake.raw_prefix(tenant), lake.load_prefix(tenant)]
         elif self._layer is Layer.STAGING:
             files = dict.fromkeys(
-                (lake.load_key(place, entity, batch_id) for entity in backends.catalog.entities), _load_file()
+                (lake.load_key(tenant, entity, batch_id) for entity in backends.catalog.entities), _load_file()
             )
             batch.objects = {key: len(data) for key, data in files.items()}
         elif self._layer is Layer.EXPORT:
-            folders = [lake.pointer_prefix(place, table) for table in backends.catalog.curated]
+            folders = [lake.pointer_prefix(tenant, table) for table in backends.catalog.curated]
         files |= {f"{folder}.{batch_id}.draft": b"" for folder in folders}
         written += files
         store.put(files)
         store.get(list(files))
-        self._stage(backends, Job(batch_id, self._lease, {}, [batch], {NOBODY: replace(batch)}, place.database))
+        outputs = {NOBODY: replace(batch)}
+        self._stage(backends, Job(batch_id, self._lease, {}, [batch], outputs, tenant.database, Decoder(backends).call))
         if self._layer is Layer.EXPORT:  # Redshift writes as another role than ours, and only if there is a row
-            prefix = f"{lake.EXPORT_PREFIX}{place.path}/{NOBODY}_{batch_id}/"
-            with backends.warehouse.write(place.database) as session:
+            prefix = f"{lake.EXPORT_PREFIX}{tenant.path}/{NOBODY}_{batch_id}/"
+            with backends.warehouse.write(tenant.database) as session:
                 session.unload("SELECT 1 AS part, 1 AS filler", store, prefix, ["part"])
             written += (found.key for found in store.walk([prefix]))
 

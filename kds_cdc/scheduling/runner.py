@@ -3,9 +3,9 @@
 import threading
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import closing, nullcontext
 from functools import partial
 
 from kds_cdc.backends import Backends
@@ -17,7 +17,7 @@ from kds_cdc.layers.export.export import export
 from kds_cdc.layers.normalized_load.normalize import normalize
 from kds_cdc.layers.staging import staging
 from kds_cdc.layers.tenant_raw import outcomes, raw_files
-from kds_cdc.scheduling import second_process
+from kds_cdc.scheduling import decoder
 from kds_cdc.scheduling.probe import Probe, stops_everyone
 from kds_cdc.support import batching
 from kds_cdc.support.batching import Job, Stage
@@ -43,42 +43,26 @@ class Runner:
         self._observing = threading.Lock()
         self._were_failing = set(backends.state.tenants.failing())
         self._failed_in_a_row: Counter[Layer] = Counter()
+        self._decoder = decoder.Decoder(backends)
         self.failures: Failures = {}
 
-    def through(self, layers: Sequence[Layer], tenant_ids: Set[str]) -> None:
-        for layer in layers:
-            jobs = self._jobs(layer, tenant_ids)
-            is_backlog = sum(batch.bytes for inputs in jobs[1:] for batch in inputs) > second_process.WORTHWHILE_BYTES
-            if is_backlog and layer is Layer.NORMALIZED_LOAD and Layer.STAGING in layers:
-                self._normalize_ahead(jobs, layers[1:])
-            else:
-                for inputs in jobs:
-                    self._attempt(layer, inputs, STAGES[layer])
-
-    def _normalize_ahead(self, jobs: Sequence[list[Batch]], below: Sequence[Layer]) -> None:
-        """In a backlog, a second process decodes, and the warehouse takes whichever tenants are ready."""
-        with second_process.started(self._backends) as second, ExitStack() as stack:
-            stack.callback((pool := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
-            futures: list[Future[None]] = []
-
-            def work(n: int) -> None:
-                if n:
-                    futures[n - 1].result()  # after an outage, no batch may overtake those that it stopped
-                self._attempt(Layer.NORMALIZED_LOAD, jobs[n], partial(normalize, elsewhere=second.run))
-
-            futures.extend(pool.submit(work, n) for n in range(len(jobs)))
-            begun: set[str] = set()
-            for n, future in enumerate(futures):
-                future.result()
-                begun.update(_by_tenant(jobs[n]))
-                is_last = n + 1 == len(jobs)
-                if is_last or not futures[n + 1].done():
-                    # Jobs are in the order of their tenants, so one that is not in the next has no more to come.
-                    ready = set(begun) if is_last else begun - _by_tenant(jobs[n + 1]).keys()
-                    with self._backends.warehouse.kept_open():
-                        self.through(below[:1], begun)
-                        self.through(below[1:], ready)
-                    begun -= ready
+    def through(self, layers: Collection[Layer], tenant_ids: Set[str]) -> None:
+        """Make load files and, whenever the next are not ready yet, take what there is through the warehouse."""
+        jobs = self._jobs(Layer.NORMALIZED_LOAD, tenant_ids) if Layer.NORMALIZED_LOAD in layers else []
+        size = sum(batch.bytes for inputs in jobs[1:] for batch in inputs)
+        with decoder.for_bytes(self._backends, size) as chosen:
+            self._decoder = chosen
+            steps = [partial(self._attempt, Layer.NORMALIZED_LOAD, inputs) for inputs in jobs]
+            with closing(_in_order(steps, beside=chosen.runs_beside)) as progress:
+                for done in progress:
+                    to_come = {str(batch.tenant_id) for inputs in jobs[done:] for batch in inputs}
+                    with self._backends.warehouse.kept_open() if chosen.runs_beside else nullcontext():
+                        for layer in (layer for layer in Layer.NORMALIZED_LOAD.below if layer in layers):
+                            # Curating a tenant before all of its rows are staged would only have to be repeated.
+                            for inputs in self._jobs(
+                                layer, tenant_ids - (set() if layer is Layer.STAGING else to_come)
+                            ):
+                                self._attempt(layer, inputs)
 
     def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
         left_out = set(self.failures) | (self._not_to_export() if layer is Layer.EXPORT else set())
@@ -98,26 +82,26 @@ class Runner:
                 for group in batching.within(whole, cap, lambda own: sum(batch.bytes for batch in own)):
                     yield [batch for own in group for batch in own]
 
-    def _attempt(self, layer: Layer, inputs: Sequence[Batch], stage: Stage) -> None:
+    def _attempt(self, layer: Layer, inputs: Sequence[Batch]) -> None:
         """Run a job. If it fails, find out whether the fault is everyone's, its database's or some tenants' own."""
         by_tenant = {one: own for one, own in _by_tenant(inputs).items() if one not in self.failures}
-        if not by_tenant or (error := self._try(layer, by_tenant, stage)) is None:
+        if not by_tenant or (error := self._try(layer, by_tenant)) is None:
             return
         database = self._tenants[next(iter(by_tenant))].database
-        if fault := Probe(self._backends, self._lease, layer, stage).fault_of(database):
+        if fault := Probe(self._backends, self._lease, layer, STAGES[layer]).fault_of(database):
             self.failures |= dict.fromkeys(by_tenant, f"{layer}: {describe(fault)}")
         else:
-            self._isolate(layer, by_tenant, stage, error)
+            self._isolate(layer, by_tenant, error)
 
-    def _isolate(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage, error: Exception) -> None:
+    def _isolate(self, layer: Layer, by_tenant: dict[str, list[Batch]], error: Exception) -> None:
         """Halve a job that has failed, until the tenants at fault stand alone."""
         tenants = list(by_tenant.items())
         if len(tenants) == 1:
             self._blame(layer, tenants[0][0], error)
             return
         for half in map(dict, (tenants[: len(tenants) // 2], tenants[len(tenants) // 2 :])):
-            if again := self._try(layer, half, stage):
-                self._isolate(layer, half, stage, again)
+            if again := self._try(layer, half):
+                self._isolate(layer, half, again)
 
     def _blame(self, layer: Layer, tenant_id: str, error: Exception) -> None:
         self.failures[tenant_id] = f"{layer}: {describe(error)}"
@@ -130,10 +114,10 @@ class Runner:
                 f" {describe(error)}"
             )
 
-    def _try(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage) -> Exception | None:
+    def _try(self, layer: Layer, by_tenant: dict[str, list[Batch]]) -> Exception | None:
         """Returns an error that may be a tenant's, and raises one that cannot be."""
         try:
-            finished = self._run(layer, by_tenant, stage)
+            finished = self._run(layer, by_tenant)
         except Exception as error:
             if stops_everyone(error):
                 raise
@@ -145,20 +129,22 @@ class Runner:
             return None
         traceback.clear_frames(failure.__traceback__)  # they hold the job's rows, which the next try needs room for
         if isinstance(failure, WarehouseMemoryError) and self._backends.warehouse.allow_more_memory():
-            return self._try(layer, by_tenant, stage)
+            return self._try(layer, by_tenant)
         return failure
 
-    def _run(self, layer: Layer, by_tenant: dict[str, list[Batch]], stage: Stage) -> list[Batch]:
+    def _run(self, layer: Layer, by_tenant: dict[str, list[Batch]]) -> list[Batch]:
         batch_id, state = new_batch_id(), self._backends.state
         outputs = {one: Batch.following(own, batch_id, layer) for one, own in by_tenant.items()}
         inputs = [batch for own in by_tenant.values() for batch in own]
         tenants = {one: self._tenants[one] for one in by_tenant}
-        job = Job(batch_id, self._lease, tenants, inputs, outputs, next(iter(tenants.values())).database)
+        job = Job(
+            batch_id, self._lease, tenants, inputs, outputs, next(iter(tenants.values())).database, self._decoder.call
+        )
         batches = list(outputs.values())
         with batching.running(self._backends, self._lease, layer, batches):
             if layer is Layer.NORMALIZED_LOAD:
                 raw_files.deliver(self._backends, job)
-            stage(self._backends, job)
+            STAGES[layer](self._backends, job)
             with state.transaction():
                 self._lease.check()
                 state.declarations.require(self._backends.catalog.digest)
@@ -166,6 +152,31 @@ class Runner:
                     outcomes.quarantine_promoted(state, records, layer, batch_id)
                 state.batches.finish(batches)
         return batches
+
+
+def _in_order(steps: Sequence[Callable[[], None]], *, beside: bool) -> Generator[int, None, None]:
+    """Run the steps, and yield how many are done: at the end and, if they run `beside`, when the caller would wait."""
+    if not beside:
+        for step in steps:
+            step()
+        yield len(steps)
+        return
+    futures: list[Future[None]] = []
+
+    def run(n: int) -> None:
+        if n:
+            futures[n - 1].result()  # after an outage, no batch may overtake those that it stopped
+        steps[n]()
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        futures.extend(pool.submit(run, n) for n in range(len(steps)))
+        for done, future in enumerate(futures, 1):
+            future.result()
+            if done == len(steps) or not futures[done].done():
+                yield done
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _by_tenant(batches: Sequence[Batch]) -> dict[str, list[Batch]]:

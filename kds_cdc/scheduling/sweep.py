@@ -8,9 +8,10 @@ from zlib import crc32
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import Queued
 from kds_cdc.backends.state.leases import PROMOTION, Lease
-from kds_cdc.catalog.batches import TENANT_LAYERS, Failures, Layer, Observer, now
+from kds_cdc.catalog.batches import TENANT_LAYERS, Batch, Failures, Layer, Observer, now
 from kds_cdc.errors import UnavailableError
 from kds_cdc.layers.tenant_raw import adoption, promotion
+from kds_cdc.layers.tenant_raw.inputs import size_of
 from kds_cdc.scheduling import probe
 from kds_cdc.scheduling.runner import STAGES, Runner
 from kds_cdc.support import batching
@@ -24,13 +25,21 @@ def sweep(
     layers: Collection[Layer] = TENANT_LAYERS,
     due_only: bool = False,
     shard: int | None = None,
+    arriving: Iterable[Batch] = (),
 ) -> Failures:
     """Do the pending work. Promotion covers every tenant, because it cannot know whose a message is beforehand.
 
-    With `due_only`, as under the sensors, leave what is too young, failing or in another worker's hands.
+    With `due_only`, as under the sensors, leave what is too young, failing or in another worker's hands. The sweep
+    waits for the `arriving` landing batches, and promotes them meanwhile.
     """
     state = backends.state
     adoption.ensure(backends, observer)
+    unpromoted, full = 0, backends.settings.batch_bytes
+    for batch in arriving:
+        unpromoted += size_of(batch)
+        if unpromoted + size_of(batch) > full:  # the next one would not fit in the same pass
+            promotion.promote(backends, observer, wait=False)
+            unpromoted = 0
     if Layer.TENANT_RAW in layers:
         promotion.promote(backends, observer, wait=not due_only)
     chosen = {one for one in state.tenants.all() if shard is None or _shard_of(backends, one) == shard}
@@ -95,7 +104,7 @@ def advance(
     run = Runner(backends, lease, observer, too_early if due_only else set)
     active = lease.names - state.tenants.paused()  # one may have been paused while we waited for its lease
     try:
-        run.through([layer for layer in STAGES if layer in layers], active)
+        run.through(layers, active)
     except UnavailableError:
         with suppress(UnavailableError):
             state.tenants.record_attempts((), run.failures)

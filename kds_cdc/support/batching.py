@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import ObjectStore
@@ -31,6 +31,8 @@ class Job:
     outputs: dict[str, Batch]
     database: str
     """From staging on, a job's tenants share one."""
+    decode: Callable[..., Any]
+    """Calls a function with the back ends as its first argument, perhaps in another process."""
     rejected: list["pl.DataFrame"] = field(default_factory=list)
     """RAW records that the stage could not take, with a `cause` and `detail`. They are quarantined as it succeeds."""
 

@@ -1,7 +1,7 @@
 """Tenant RAW to load files: each row's latest version, or all of them, typed, as Parquet by tenant and entity."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -33,10 +33,6 @@ Part = tuple[pl.DataFrame, list[pl.Series]]
 """RAW records of one shape, and their decoded columns."""
 
 
-Elsewhere = Callable[..., Iterable[Any]]
-"""Calls a function in another process, with that one's back ends as its first argument."""
-
-
 class _Work(NamedTuple):
     """As much of a job as another process needs."""
 
@@ -55,12 +51,11 @@ class _File(NamedTuple):
     bytes: int
 
 
-def normalize(backends: Backends, job: Job, elsewhere: Elsewhere | None = None) -> None:
+def normalize(backends: Backends, job: Job) -> None:
     """The files are put by the process that holds the lease, so that none can appear once it is seen to have died."""
     work = _Work(job.id, job.tenants, [key for batch in job.inputs for key in batch.objects], [])
-    results = list(elsewhere(_load_files, work) if elsewhere else _load_files(backends, work))
-    files = [result for result in results if isinstance(result, _File)]
-    job.rejected.extend(result for result in results if isinstance(result, pl.DataFrame))
+    files, rejected = job.decode(_decoded, work)
+    job.rejected.extend(rejected)
     backends.lake.put({file.key: file.data for file in files})
     for file in files:
         batch = job.outputs[file.tenant_id]
@@ -68,8 +63,11 @@ def normalize(backends: Backends, job: Job, elsewhere: Elsewhere | None = None) 
         batch.add(file.counts, file.rows, file.bytes)
 
 
-def _load_files(backends: Backends, job: _Work) -> Iterator[_File | pl.DataFrame]:
-    """The files, and then the rejected records."""
+def _decoded(backends: Backends, work: _Work) -> tuple[list[_File], list[pl.DataFrame]]:
+    return list(_load_files(backends, work)), work.rejected
+
+
+def _load_files(backends: Backends, job: _Work) -> Iterator[_File]:
     erased = backends.state.decisions.erased()
     for entity in backends.catalog.entities.values():
         if not (files := [key for key in job.raw_keys if lake.partition(key, "entity") == entity.name]):
@@ -89,7 +87,6 @@ def _load_files(backends: Backends, job: _Work) -> Iterator[_File | pl.DataFrame
             key = lake.load_key(job.tenants[tenant_id], entity.name, job.id)
             own = {name: count for name, count in counts.get(tenant_id, {}).items() if count}
             yield _File(tenant_id, key, data, own, own.get(entity.name, 0), height * size)
-    yield from job.rejected
 
 
 def _chosen(records: pl.DataFrame, entity: Entity) -> pl.DataFrame:
