@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet -c constraints.txt
+# Stamps: the program alone, and the program with the tools that test and check it.
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 
-.PHONY: demo dev test bench lint install constraints
+.PHONY: demo dev test bench lint pictures install constraints
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	@$(BIN)/kds-cdc demo
-	@echo "To put kds-cdc on your PATH: . $(BIN)/activate"
+	@echo "Put it on PATH:  . $(BIN)/activate"
 
-dev: $(INSTALLED)
+dev: $(RUNNABLE)
 	$(BIN)/kds-cdc dev
 
 test: $(INSTALLED)
@@ -16,13 +19,17 @@ test: $(INSTALLED)
 
 # All of them take about half an hour and 40 GB of disk. Name some with ARGS="ingest shapes".
 bench: $(INSTALLED)
-	$(BIN)/python -m pip install --disable-pip-version-check --quiet -c constraints.txt -e '.[bench]'
+	$(PIP) -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Redraws the README's pictures. It needs Chromium.
+pictures: $(INSTALLED)
+	$(BIN)/python docs/pictures/make.py
 
 install: $(INSTALLED)
 
@@ -32,8 +39,14 @@ constraints:
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kds-cdc needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv .venv
+
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing kds-cdc into .venv. The first time takes a minute or two."
+	@$(PIP) -e .
+	@touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[dev]'
-	touch $@
+	@echo "Installing kds-cdc and its test tools into .venv."
+	@$(PIP) -e '.[dev]'
+	@touch $@ $(RUNNABLE)

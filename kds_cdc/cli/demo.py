@@ -1,19 +1,17 @@
+import hashlib
 import os
+import shutil
+from itertools import count
 from pathlib import Path
 
 import click
 
-from kds_cdc.cli.ingest import ingest_files
-from kds_cdc.cli.output import print_table, say
-from kds_cdc.cli.run import run_pending
+from kds_cdc.cli.output import progress, say
+from kds_cdc.cli.pipeline import report, run_counted
+from kds_cdc.cli.run import run_sweep
 
 CAPTURE = Path(__file__).parents[1] / "demo_capture"
-
-_SUMMARY = """
-SELECT company_id, tenant_id, count(*) AS orders, count(ticket_seconds) AS finished,
-       CAST(median(ticket_seconds) AS INTEGER) AS median_ticket_seconds
-FROM curated.kitchen_orders WHERE NOT is_deleted GROUP BY 1, 2 ORDER BY 1, 2
-"""
+_EVENTS = CAPTURE / "events.ndjson.gz"
 
 
 def enter_demo() -> None:
@@ -30,37 +28,59 @@ def enter_demo() -> None:
 @click.command()
 @click.pass_context
 def demo(context: click.Context) -> None:
-    """Run a recorded service at four restaurants through every layer.
+    """Run a recorded week at five restaurants through every layer.
 
     It works in `demo/` inside the home folder, on embedded back ends, whatever else is configured. Afterwards,
     `kds-cdc --demo COMMAND` runs any command on that data. Delete the folder to start again.
     """
     from kds_cdc.backends import Backends
-    from kds_cdc.operations.report import page as report
+    from kds_cdc.operations.report import page
     from kds_cdc.operations.tenants.registration import register
     from kds_cdc.operations.tenants.tenant_sheet import read_tenant_sheet
+    from kds_cdc.scheduling.ingest import ingest, writing
     from kds_cdc.settings import Settings
 
     if not context.find_root().params["in_demo"]:
         enter_demo()
-    settings = Settings.model_validate({"home": os.environ["KDS_CDC_HOME"]})  # not even from a settings file
-    backends = Backends(settings)
-    register(backends.state, read_tenant_sheet(CAPTURE / "tenants.csv", settings.database_template))
-    ingested = settings.home / "capture-ingested"
+    home = Path(os.environ["KDS_CDC_HOME"])
+    _prepare(home)
+    # Not even the demo's own settings file may send invented orders to another back end.
+    embedded = {name: None for name in Settings.model_fields if name.endswith("_url")}
+    backends = Backends(Settings.load().model_copy(update={**embedded, "home": home}))
+    ingested = home / "capture-ingested"
     if ingested.exists():
-        say("The recorded service is already loaded.")
-        run_pending(backends)
+        say("The recorded week is already loaded.")
+        _, failures = run_sweep(backends, "run")
     else:
-        say("Loading a service at four restaurants, recorded from MySQL through Debezium.")
-        ingest_files(backends, [CAPTURE / "events.ndjson.gz"])
+        say("Loading a week at five restaurants, recorded from MySQL through Debezium.")
+        register(backends.state, read_tenant_sheet(CAPTURE / "tenants.csv", backends.settings.database_template))
+        size = _EVENTS.stat().st_size
+        with writing(backends, [_EVENTS]) as landed, progress("Ingesting", size, in_bytes=True) as advance:
+            _, failures = run_counted(backends, "ingest", lambda observer: ingest(backends, landed, observer, advance))
         ingested.touch()
-    say()
-    with backends.warehouse.read(settings.database_template) as session:
-        result = session.query(_SUMMARY)
-        print_table(result.columns, result.rows, "curated.kitchen_orders, by restaurant")
-    say()
-    say(f"The Parquet export is in {backends.lake.url('curated/')}")
-    say("Look around:")
-    say('  kds-cdc --demo query "SELECT * FROM curated.kitchen_orders LIMIT 5"')
-    say("  kds-cdc --demo dev      # assets, partitions and lineage, in the Dagster UI")
-    say(f"Open the report in a browser: {report.write(backends, settings.home / 'report.html').path.as_uri()}")
+    if failures:
+        report(backends, {}, failures)
+    outcomes = ", ".join(f"{n:,} {name}" for name, n in backends.state.outcomes().items() if n)
+    say(f"Messages: {outcomes}. The Parquet export is in {backends.lake.url('curated/')}")
+    written = page.write(backends, home / "report.html")
+    if written.attention:
+        say(f"Needs attention: {written.attention[0]}")
+    say(f"Open the report: {written.path.as_uri()}")
+    say('Query the data:  kds-cdc --demo query "SELECT * FROM curated.performance_by_day"')
+    say("See the assets:  kds-cdc --demo dev")
+
+
+def _prepare(home: Path) -> None:
+    """Give the capture a folder of its own, with its declarations. Another release's demo is set aside, not mixed in."""
+    from kds_cdc.settings import SETTINGS_FILE
+
+    stamp = home / f"capture-{hashlib.sha256(_EVENTS.read_bytes()).hexdigest()[:16]}"
+    if stamp.exists():
+        return
+    if home.is_dir() and any(home.iterdir()):
+        aside = next(path for n in count(1) if not (path := home.with_name(f"demo-earlier-{n}")).exists())
+        home.rename(aside)
+        say(f"The demo folder held other data. It is now {aside}, which you can delete.")
+    home.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(CAPTURE / SETTINGS_FILE, home / SETTINGS_FILE)
+    stamp.touch()

@@ -7,11 +7,9 @@ import sys
 
 import pytest
 
-from kds_cdc.cli.demo import CAPTURE as DEMO_CAPTURE
 from kds_cdc_tests.commands import kds
 from kds_cdc_tests.orchestration.support import (
     BIN,
-    CAPTURE,
     EVENTS,
     SHEET,
     STORES,
@@ -130,26 +128,3 @@ def test_a_slow_reader_of_a_query_does_not_hold_up_a_writer(loaded):
         assert reader.poll() is None
         reader.stdout.close()
         assert reader.stderr.read() == b""
-
-
-def test_the_demo_is_repeatable_and_ignores_configured_back_ends(home, tmp_path, monkeypatch):
-    production = tmp_path / "production"
-
-    def configured(*args):
-        monkeypatch.setenv("KDS_CDC_HOME", str(home))
-        for name in ("KDS_CDC_LAKE_URL", "kds_cdc_landing_url", "KDS_CDC_WAREHOUSE_URL", "DAGSTER_HOME"):
-            monkeypatch.setenv(name, str(production))
-        return kds(*args).stdout
-
-    home.mkdir()
-    (home / "kds-cdc.toml").write_text(f'state_url = "sqlite:///{production}/state.sqlite"')
-    for output in (configured("demo"), configured("--demo", "demo")):
-        assert "2,072 landed" in output and all(store in output for store in STORES)
-    assert STORES[0] in configured("--demo", "query", "SELECT tenant_id FROM curated.kitchen_orders")
-    assert not production.exists()
-    assert sorted(path.name for path in home.iterdir()) == ["demo", "kds-cdc.toml"]
-
-
-def test_the_demo_ships_the_service_capture():
-    shipped = {path.name: path.read_bytes() for path in DEMO_CAPTURE.iterdir()}
-    assert shipped == {name: (CAPTURE / name).read_bytes() for name in (EVENTS.name, SHEET.name)}

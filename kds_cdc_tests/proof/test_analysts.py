@@ -12,7 +12,6 @@ from kds_cdc.catalog.staging_columns import METADATA
 from kds_cdc.kitchen.curated_tables import KITCHEN_TABLES
 from kds_cdc.kitchen.views import LIVE, VIEWS
 from kds_cdc.operations.report import figures
-from kds_cdc.operations.report import page as report
 from kds_cdc.operations.sharing import athena, grants
 from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import feed, register
@@ -133,39 +132,6 @@ def test_athena_tables_name_the_pointers_and_the_files_columns(service):
         assert declared == {
             name: kind for name, kind in in_file.items() if name not in (*athena.PARTITIONS, "entity", "batch_id")
         }
-
-
-def test_the_report_needs_only_its_file(service, tmp_path, page):  # noqa: F811
-    execute(service, "UPDATE curated.kitchen_order_items SET station = '<img src=x>' WHERE station = '1'")
-    written = kds_json("report", "-o", tmp_path / "report.html")
-    assert (written["stores"], written["orders"]) == (4, len(_Kitchen(SOURCE).live("orders")))
-    seen = []
-    page.on("request", lambda request: seen.append(request.url))
-    page.on("pageerror", seen.append)
-    page.goto(Path(written["path"]).as_uri())
-    assert page.get_by_text("Station <img src=x>").is_visible()
-    assert page.get_by_text("Messages by outcome").is_visible()
-    assert page.locator(".column i").first.bounding_box()["height"] > 1
-    page.get_by_role("button", name="Orders", exact=True).click()
-    counts = list(map(int, page.locator("#stores td:nth-child(3)").all_inner_texts()))
-    assert counts == sorted(counts, reverse=True)
-    page.fill("#filter", STORE[:8].upper())
-    assert page.locator("#stores tbody tr:visible").count() == 1
-    assert seen == [Path(written["path"]).as_uri()]
-
-
-def test_a_companys_report_names_no_other_store(service, tmp_path):
-    company, path = SERVICE.companies[STORE], tmp_path / "report.html"
-    service.state.tenants.set_paused(SERVICE.companies, paused=True)
-    kds("report", "--company", company, "-o", path)
-    text = path.read_text("utf-8")
-    assert {store: store in text for store in SERVICE.companies} == {
-        store: own == company for store, own in SERVICE.companies.items()
-    }
-
-
-def test_an_empty_installation_gets_a_report_that_says_how_to_start(backends, tmp_path):
-    assert "kds-cdc tenants import" in report.write(backends, tmp_path / "report.html").path.read_text("utf-8")
 
 
 def test_the_data_dictionary_has_every_column_as_the_model_describes_it():

@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""The HTML report: `figures` measures, `attention` and `silence` judge, and `page` writes."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 _TICKS = 4
-_LABELS = 12
+_LABELS = 11
 _TIME_STEPS = (15, 30, 60, 120, 300, 600, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200)
 
 
@@ -33,7 +33,7 @@ class Chart:
     rule: float | None = None
 
     def percent(self, value: float | None) -> str:
-        return f"{100 * max(value or 0, 0) / self.top:.2f}%"
+        return f"{100 * max(value or 0, 0) / self.top:.1f}%"
 
     @property
     def label_every(self) -> int:
@@ -45,7 +45,8 @@ def number(value: float | None) -> str:
 
 
 def share(value: float | None) -> str:
-    return "\N{EN DASH}" if value is None else f"{value:.1%}"
+    """In whole percent, but for a share so near to none or all that it would lose its meaning."""
+    return "\N{EN DASH}" if value is None else f"{value:.{int(0 < value < 0.1 or 0.99 < value < 1)}%}"
 
 
 def duration(seconds: float | None) -> str:

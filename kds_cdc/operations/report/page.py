@@ -1,11 +1,11 @@
 """One HTML page of kitchen performance and pipeline health. It loads nothing, so it can be mailed or archived."""
 
-import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -13,13 +13,12 @@ from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import now
 from kds_cdc.errors import InputError
 from kds_cdc.operations.health.status import Status, default_max_lag, status
-from kds_cdc.operations.report import charts, figures
+from kds_cdc.operations.report import attention, charts, figures, silence
 from kds_cdc.operations.report.charts import Chart, Mark, duration
-from kds_cdc.operations.report.figures import Kitchens, Tickets
+from kds_cdc.operations.report.figures import Kitchens, Measures, Rate, Tickets
+from kds_cdc.operations.report.scope import EVERY_STORE, Scope
 
 DEFAULT_DAYS = 28
-RANKED = 10
-"""How many stores or stations a chart names. The table has every store."""
 _BINS = 24
 _TONES = {"waiting": "warning", "quarantined": "critical", "duplicate": "quiet", "ignored": "quiet"}
 _MEDIAN_AND_P90 = ("", "light")
@@ -32,76 +31,81 @@ class Written:
     stores: int
     orders: int
     health: str | None
+    attention: list[str]
+    """The headlines, in the page's order."""
 
 
-def write(
-    backends: Backends, path: Path, tenant_ids: Collection[str] | None = None, days: int = DEFAULT_DAYS
-) -> Written:
+def write(backends: Backends, path: Path, scope: Scope = EVERY_STORE, days: int = DEFAULT_DAYS) -> Written:
     """A page for some tenants leaves out the pipeline's health, which names others."""
-    kitchens, target = figures.measure(backends, tenant_ids, days), backends.settings.ticket_target_seconds
-    health = status(backends) if tenant_ids is None else None
-    drawn = _kitchen_charts(kitchens, target) if kitchens else {}
-    drawn |= _health_charts(health, default_max_lag(backends.settings)) if health else {}
+    kitchens, target = figures.measure(backends, scope.tenant_ids, days), backends.settings.ticket_target_seconds
+    health = status(backends) if scope.tenant_ids is None else None
+    values: dict[str, Any] = {"kitchens": kitchens, "status": health, "target": target, "title": scope.title}
+    stores, headlines = kitchens.active if kitchens else [], []
+    if kitchens:
+        quiet, found = silence.find(backends, kitchens.stores), attention.findings(stores)
+        values |= {"stores": stores, "silence": quiet, "findings": found, **_kitchen_charts(kitchens, target)}
+        headlines = [*(f"{one.store.name} has gone silent" for one in quiet.silent), *(one.headline for one in found)]
+    if health:
+        values["health_charts"] = _health_charts(health, default_max_lag(backends.settings))
+    try:
+        path.write_text(_render(values), "utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}") from None
+    orders = kitchens.overall.orders if kitchens else 0
+    return Written(path.resolve(), len(stores), orders, health.health if health else None, headlines)
+
+
+def _render(values: dict[str, Any]) -> str:
     environment = Environment(
-        loader=PackageLoader(__package__, "."),
+        loader=PackageLoader(__package__, "templates"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"duration": duration, "number": charts.number, "share": charts.share}
-    page = environment.get_template("page.html").render(
-        kitchens=kitchens, status=health, charts=drawn, target=target, written_at=now(), ranked=RANKED
-    )
-    try:
-        path.write_text(page, "utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}") from None
-    stores, orders = (len(kitchens.stores), kitchens.overall.orders) if kitchens else (0, 0)
-    return Written(path.resolve(), stores, orders, health.health if health else None)
+    environment.filters |= {"duration": duration, "number": charts.number, "share": charts.share, "day": _day}
+    environment.filters |= {"total": lambda rates: Rate.total(list(rates)), "opening_hours": _opening_hours}
+    environment.globals |= {**values, "written_at": now(), "rule": attention, "habit_days": silence.HABIT_DAYS}
+    return environment.get_template("page.html").render()
 
 
-def _kitchen_charts(kitchens: Kitchens, target: int) -> dict[str, Chart]:
-    known = [hour for hour in kitchens.by_hour if hour is not None] or [0]
-    hours = [(f"{hour:02d}", kitchens.by_hour[hour]) for hour in range(min(known), max(known) + 1)]
-    span = (kitchens.first_day + timedelta(days=n) for n in range((kitchens.last_day - kitchens.first_day).days + 1))
-    days = [(f"{day.day} {day:%b}", kitchens.by_day[day]) for day in span]
-    stations = sorted(kitchens.by_station.items(), key=lambda station: (-station[1].orders, str(station[0])))[:RANKED]
-    kitchens.stores.sort(key=lambda store: (-(store["median_ticket_seconds"] or 0), store["tenant_id"]))
-    slowest = (
-        Mark(
-            store["tenant_id"],
-            (store["median_ticket_seconds"], store["p90_ticket_seconds"]),
-            store["company_id"],
-            _MEDIAN_AND_P90,
-        )
-        for store in kitchens.stores[:RANKED]
-    )
-    # Rounded up, so that a median half a second over the target does not count as within it.
-    medians = Counter(
-        math.ceil(median) for store in kitchens.stores if (median := store["median_ticket_seconds"]) is not None
-    )
+def _day(day: date) -> str:
+    return f"{day.day} {day:%b}"
+
+
+def _opening_hours(hours: Collection[int]) -> list[int]:
+    """From the end of the longest break to its start, so that a night which runs past midnight stays in one piece."""
+    if not hours:
+        return []
+    breaks = {hour: min((hour - other - 1) % 24 for other in hours) for hour in sorted(hours)}
+    start = max(breaks, key=breaks.__getitem__)
+    return [(start + n) % 24 for n in range(24 - breaks[start])]
+
+
+def _kitchen_charts(kitchens: Kitchens, target: int) -> dict[str, Any]:
+    days = [kitchens.first_day + timedelta(days=n) for n in range((kitchens.last_day - kitchens.first_day).days + 1)]
+
+    def daily(groups: Mapping[date, Tickets | Measures]) -> list[tuple[str, Tickets | Measures]]:
+        return [(_day(day), groups.get(day, Measures())) for day in days]
+
+    hours = _opening_hours(kitchens.by_hour)
+    hourly = [(f"{hour:02d}", kitchens.by_hour.get(hour, Tickets())) for hour in hours]
     return {
-        "orders_by_hour": _orders(hours),
-        "times_by_hour": _times(hours, target),
-        "orders_by_day": _orders(days),
-        "times_by_day": _times(days, target),
-        "stations": _times([(f"Station {name}" if name else "No station", one) for name, one in stations], target),
-        "slowest": charts.times(slowest, target),
-        "tickets": _histogram(kitchens.overall.finished, target),
-        "store_medians": _histogram(sorted(medians.items()), target),
+        "hours": hours,
+        "orders_by_hour": _orders(hourly),
+        "histogram": _histogram(kitchens.overall.finished, target),
+        "orders_by_day": lambda groups: _orders(daily(groups)),
+        "times_by_day": lambda groups: _times(daily(groups), target),
+        "times_by_station": lambda lines: _times(((line.label, line.overall) for line in lines), target),
     }
 
 
-def _orders(groups: Iterable[tuple[str, Tickets]]) -> Chart:
-    return charts.counts(Mark(label, [tickets.orders]) for label, tickets in groups)
+def _orders(groups: Iterable[tuple[str, Tickets | Measures]]) -> Chart:
+    return charts.counts(Mark(label, [one.orders]) for label, one in groups)
 
 
-def _times(groups: Iterable[tuple[str, Tickets]], target: int) -> Chart:
-    marks = (
-        Mark(label, (one.percentile(0.5), one.percentile(0.9)), f"{one.orders:,} orders", _MEDIAN_AND_P90)
-        for label, one in groups
-    )
+def _times(groups: Iterable[tuple[str, Tickets | Measures]], target: int) -> Chart:
+    marks = (Mark(label, (one.median, one.p90), f"{one.orders:,} orders", _MEDIAN_AND_P90) for label, one in groups)
     return charts.times(marks, target)
 
 

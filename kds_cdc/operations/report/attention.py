@@ -1,0 +1,199 @@
+"""What needs a manager's attention: rates that are well above their norm, by more than chance explains.
+
+docs/report.md states the rule for readers. Keep the two in step.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from math import log
+
+from kds_cdc.operations.report.figures import Line, Rate, Store
+
+LEAST_TICKETS = 20
+"""In what is judged, and in what it is compared with."""
+LEAST_RATIO = 1.5
+LEAST_LATE_GAP = 0.10
+LEAST_OTHER_GAP = 0.03
+"""Voids, recalls and unfinished orders are rarer than late tickets, so a smaller excess matters."""
+FALSE_ALARMS = 0.05
+"""The chance of any finding in a report on stores that differ only by luck."""
+
+ALL_DAY = tuple(range(24))
+_WINDOWS = [ALL_DAY, *(tuple((start + n) % 24 for n in range(length)) for length in range(1, 7) for start in ALL_DAY)]
+_PARTS_OF_DAY = {
+    "at breakfast": range(5, 11),
+    "at lunch": range(11, 15),
+    "in the afternoon": range(15, 17),
+    "at dinner": range(17, 22),
+    "late at night": (22, 23, *range(5)),
+}
+_OTHER_RATES = {
+    "voided": ("many orders are voided", "orders were voided"),
+    "recalled": ("many orders are recalled", "orders were recalled after they were done"),
+    "unfinished": ("many orders are never marked done", "orders were never marked done"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    store: Store
+    problem: str
+    cases_are: str
+    """Completes "12 of 30 ..."."""
+    rate: Rate
+    norm: float
+    norm_is: str
+    evidence: float
+    """The log likelihood ratio against "it is the same as its norm"."""
+    line: Line | None = None
+    hours: tuple[int, ...] = ()
+    """With `line`, where the tickets are late."""
+
+    @property
+    def excess(self) -> float:
+        """How many cases there would not have been at the norm."""
+        return self.rate.cases - self.norm * self.rate.of
+
+    @property
+    def headline(self) -> str:
+        return f"{self.store.name}: {self.problem}"
+
+    def overlaps(self, other: "Finding") -> bool:
+        return not set(self.hours).isdisjoint(other.hours)
+
+
+def findings(stores: Sequence[Store]) -> list[Finding]:
+    """Those with the most excess cases first."""
+    judged = [
+        (store, line, list(_windows(line))) for store in stores for line in (store.whole, *store.stations.values())
+    ]
+    # A larger report looks in more places, so each needs more evidence. The 3 is for a window's three norms.
+    comparisons = 3 * sum(len(windows) for *_, windows in judged) + len(_OTHER_RATES) * len(stores)
+    needed = log(max(comparisons, 1) / FALSE_ALARMS)
+    peers = _Peers(stores)
+    slow: dict[str, list[Finding]] = defaultdict(list)
+    for store, line, windows in judged:
+        candidates = (_slow(store, line, hours, rate, peers, needed) for hours, rate in windows)
+        slow[store.tenant_id] += _strongest(list(filter(None, candidates)))
+    found = [one for own in slow.values() for one in _said_once(own)] + list(_other_rates(stores, needed))
+    return sorted(found, key=lambda one: (-one.excess, one.headline))
+
+
+class _Peers:
+    """Late tickets of like lines: whole orders, or stations of one name. A number means nothing in another store."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        by_hour: dict[tuple[str | None, int], list[Rate]] = defaultdict(list)
+        for store in stores:
+            for kind, line in self._kinds(store):
+                for hour, measures in line.by_hour.items():
+                    by_hour[kind, hour].append(measures.late)
+        self._everywhere = cache(lambda kind, hours: Rate.total([r for hour in hours for r in by_hour[kind, hour]]))
+
+    def elsewhere(self, store: Store, line: Line, hours: tuple[int, ...]) -> Rate:
+        kinds = self._kinds(store)
+        for kind in (kind for kind, one in kinds if one is line):
+            own = Rate.total([_late(one, hours) for other, one in kinds if other == kind])
+            return self._everywhere(kind, hours).without(own)
+        return Rate()
+
+    @staticmethod
+    def _kinds(store: Store) -> list[tuple[str | None, Line]]:
+        named = ((line.station.casefold(), line) for line in store.stations.values() if line.station)
+        return [(None, store.whole), *named]
+
+
+def _late(line: Line, hours: tuple[int, ...]) -> Rate:
+    return Rate.total([line.by_hour[hour].late for hour in hours if hour in line.by_hour])
+
+
+def _windows(line: Line) -> Iterator[tuple[tuple[int, ...], Rate]]:
+    """The whole day, and each shorter run of hours that begins and ends with tickets."""
+    for hours in _WINDOWS:
+        if hours is ALL_DAY or (hours[0] in line.by_hour and hours[-1] in line.by_hour):
+            rate = line.overall.late if hours is ALL_DAY else _late(line, hours)
+            if rate.of >= LEAST_TICKETS:
+                yield hours, rate
+
+
+def _slow(store: Store, line: Line, hours: tuple[int, ...], rate: Rate, peers: _Peers, needed: float) -> Finding | None:
+    """The window against the first of its norms that it clearly exceeds."""
+    if rate.cases < LEAST_LATE_GAP * rate.of:
+        return None
+    is_whole = line is store.whole
+
+    def finding(norm: float, norm_is: str, evidence: float) -> Finding:
+        problem = f"{'orders are' if is_whole else f'{line.label} is'} slow {_when(hours)}"
+        return Finding(store, problem, "tickets were late", rate, norm, norm_is, evidence, line, hours)
+
+    norms = {
+        "Other stores" if is_whole else f"{line.label} at other stores": peers.elsewhere(store, line, hours),
+        "Its other hours": line.overall.late.without(rate),
+    }
+    for norm_is, norm in norms.items():
+        if (evidence := _evidence(rate, norm, LEAST_LATE_GAP)) >= needed:
+            return finding(norm.cases / norm.of, norm_is, evidence)
+    # Where all are slow, nobody stands out from the others. The target still holds.
+    if 2 * rate.cases > rate.of and (evidence := _surprise(rate, 0.5)) >= needed:
+        return finding(0.5, "With the median on target", evidence)
+    return None
+
+
+def _strongest(candidates: list[Finding]) -> list[Finding]:
+    """Of one line's overlapping windows, the one with the most evidence."""
+    kept: list[Finding] = []
+    for one in sorted(candidates, key=lambda one: -one.evidence):
+        if not any(map(one.overlaps, kept)):
+            kept.append(one)
+    return kept
+
+
+def _said_once(found: list[Finding]) -> list[Finding]:
+    """A slow station makes whole orders slow too. Blame the station if it is alone, and the store if it is not."""
+    kept = [one for one in found if one.line is not one.store.whole]
+    for whole in (one for one in found if one.line is one.store.whole):
+        causes = [one for one in kept if one.overlaps(whole) and one.line is not one.store.whole]
+        stations = sorted({one.line.label for one in causes if one.line})
+        if len(stations) != 1:
+            named = replace(whole, problem=f"{whole.problem} ({', '.join(stations)})") if stations else whole
+            kept = [*(one for one in kept if one not in causes), named]
+    return kept
+
+
+def _other_rates(stores: Sequence[Store], needed: float) -> Iterator[Finding]:
+    for name, (problem, cases_are) in _OTHER_RATES.items():
+        rates: list[Rate] = [getattr(store, name) for store in stores]
+        everywhere = Rate.total(rates)
+        for store, rate in zip(stores, rates, strict=True):
+            norm = everywhere.without(rate)
+            if (evidence := _evidence(rate, norm, LEAST_OTHER_GAP)) >= needed:
+                yield Finding(store, problem, cases_are, rate, norm.cases / norm.of, "Other stores", evidence)
+
+
+def _evidence(rate: Rate, norm: Rate, least_gap: float) -> float:
+    """Half the G statistic of two proportions, or 0 if they rest on too few tickets or are too close to matter."""
+    if min(rate.of, norm.of) < LEAST_TICKETS:
+        return 0
+    share, usual = rate.cases / rate.of, norm.cases / norm.of
+    if share < max(LEAST_RATIO * usual, usual + least_gap):
+        return 0
+    pooled = (rate.cases + norm.cases) / (rate.of + norm.of)
+    return _surprise(rate, pooled) + _surprise(norm, pooled)
+
+
+def _surprise(rate: Rate, share: float) -> float:
+    """If the true share were this, a rate so far off would have a chance of at most exp(-surprise): Chernoff's bound."""
+    sides = ((rate.cases, share), (rate.of - rate.cases, 1 - share))
+    return sum(count * log(count / (rate.of * expected)) for count, expected in sides if count)
+
+
+def _when(hours: tuple[int, ...]) -> str:
+    if hours is ALL_DAY:
+        return "all day"
+    span = f"{hours[0]:02d}:00\N{EN DASH}{hours[-1] + 1:02d}:00"
+    for name, own in _PARTS_OF_DAY.items():
+        if sum(hour in own for hour in hours) > len(hours) / 2:
+            return f"{name}, {span}"
+    return span

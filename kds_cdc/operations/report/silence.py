@@ -1,0 +1,89 @@
+"""Stores that have stopped sending orders, judged by the other stores' newest order and by their own habits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import now
+from kds_cdc.operations.report.figures import Store, databases
+
+HABIT_DAYS = 35
+LEAST_MISSED_ORDERS = 10
+_HOUR = timedelta(hours=1)
+
+Habit = Mapping[tuple[int, int], int]
+"""Orders by local weekday (Sunday is 0, as in SQL) and hour."""
+
+
+@dataclass(frozen=True)
+class Silent:
+    store: Store
+    last_order: datetime
+    """On the store's clock."""
+    seconds: float
+    missed_orders: float
+    is_held: bool
+    """The pipeline has paused the store or fails on it, so its kitchen may well be working."""
+
+
+@dataclass(frozen=True)
+class Silence:
+    newest_order: datetime | None
+    """At any store, in UTC. It stands for the present, so that a stopped feed does not make every store silent."""
+    silent: list[Silent]
+    dormant: list[Store]
+    """Without an order for `HABIT_DAYS`, and so without a habit: closed, or not yet sending."""
+
+
+def find(backends: Backends, stores: Mapping[str, Store]) -> Silence:
+    """Stores outside the report count towards the newest order, or a region that went silent as one would not show."""
+    past = f"FROM curated.kitchen_orders WHERE created_at <= TIMESTAMP '{now():%Y-%m-%d %H:%M:%S}'"
+    times = [db.rows(f"SELECT MAX(created_at) {past} AND {own}")[0][0] for db, own in databases(backends, None)]
+    if (newest := max(filter(None, times), default=None)) is None:
+        return Silence(None, [], [])
+    local = "COALESCE(created_at_local, created_at)"
+    recent = f"{past} AND created_at > TIMESTAMP '{newest - timedelta(days=HABIT_DAYS)}'"
+    slot = ", ".join(f"CAST(EXTRACT({part} FROM {local}) AS INTEGER)" for part in ("DOW", "HOUR"))
+    habits: dict[str, dict[tuple[int, int], int]] = defaultdict(dict)
+    held = backends.state.tenants.paused() | backends.state.tenants.failing().keys()
+    silent = []
+    for session, own in databases(backends, stores):
+        counts = f"SELECT tenant_id, {slot}, COUNT(*) {recent} AND {own} GROUP BY 1, 2, 3"
+        for tenant_id, weekday, hour, count in session.rows(counts):
+            habits[tenant_id][weekday, hour] = count
+        spans = f"SELECT tenant_id, MIN({local}), MAX({local}), MAX(created_at) {recent} AND {own} GROUP BY 1"
+        for tenant_id, first, last, last_in_utc in session.rows(spans):
+            quiet = newest - last_in_utc
+            if missed := missed_orders(habits[tenant_id], first, last, quiet):
+                silent.append(Silent(stores[tenant_id], last, quiet.total_seconds(), missed, tenant_id in held))
+    silent.sort(key=lambda one: (-one.missed_orders, one.store.name))
+    dormant = [store for tenant_id, store in stores.items() if tenant_id not in habits and not store.voided.of]
+    return Silence(newest, silent, sorted(dormant, key=lambda store: store.name))
+
+
+def missed_orders(habit: Habit, first: datetime, last: datetime, quiet: timedelta) -> float:
+    """How many orders a store usually takes in the whole hours since its `last`, or 0 if too few to call it silent.
+
+    The habit was seen from `first` to `last`. A weekday that has not been seen yet counts as an average day.
+    """
+    if quiet < 2 * _HOUR:
+        return 0
+    seen = Counter(_slots(first, last + _HOUR))
+
+    def usual(weekday: int, hour: int) -> float:
+        like = [(weekday, hour)] if seen[weekday, hour] else [(day, hour) for day in range(7)]
+        return sum(habit.get(one, 0) for one in like) / max(sum(seen[one] for one in like), 1)
+
+    expected = [usual(*one) for one in _slots(last + _HOUR, last + quiet)]
+    # One hour is excused: the store may open late or close early, and the clocks may have changed overnight.
+    return sum(expected) if sum(expected) - max(expected, default=0) >= LEAST_MISSED_ORDERS else 0
+
+
+def _slots(start: datetime, end: datetime) -> Iterator[tuple[int, int]]:
+    """The weekday and hour of each hour from the one that holds `start`, up to the last that is over by `end`."""
+    start = start.replace(minute=0, second=0, microsecond=0)
+    for hours in range((end - start) // _HOUR):
+        at = start + hours * _HOUR
+        yield at.isoweekday() % 7, at.hour
