@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -64,6 +65,9 @@ class Settings(BaseSettings):
     hashed_columns: frozenset[str] = Field(frozenset(), description="`table.column`s replaced by a keyed hash.")
     hash_key: SecretStr | None = Field(None, description="The key for `hashed_columns`.")
     ticket_target_seconds: int = Field(600, ge=1, description="The ticket time that views and the report count as met.")
+    purge_after_seconds: int = Field(
+        86_400, ge=1, description="A hard delete of a row this old is a purge, not a void."
+    )
 
     @field_validator("home")
     @classmethod
@@ -90,7 +94,10 @@ class Settings(BaseSettings):
         entities = declarations.entities(built_in, self.tables)
         key = self.hash_key.get_secret_value() if self.hash_key else None
         rules = ColumnRules.parse(entities, self.column_types, self.dropped_columns, self.hashed_columns, key)
-        return Catalog.of(entities, KITCHEN_TABLES, {*LIVE, *VIEWS}, self.carried_columns, rules)
+        # The kitchen's tables read each other's sources, the history of those, and the names of the devices.
+        sources = [(one.name, entities[one.name].history and one.is_fixed) for one in built_in]
+        kitchen = [replace(table, inputs=repr((self.purge_after_seconds, sources))) for table in KITCHEN_TABLES]
+        return Catalog.of(entities, kitchen, {*LIVE, *VIEWS}, self.carried_columns, rules)
 
     @classmethod
     def load(cls) -> Self:

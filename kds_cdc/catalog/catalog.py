@@ -6,7 +6,7 @@ from functools import cached_property
 from zlib import crc32
 
 from kds_cdc.catalog.column_rules import ColumnRules, column_named
-from kds_cdc.catalog.curated_tables import CuratedTable, of_declared
+from kds_cdc.catalog.curated_tables import TENANTS_NAME, CuratedTable, of_declared
 from kds_cdc.catalog.entities import Entity
 
 
@@ -36,7 +36,7 @@ class Catalog:
             own = frozenset(column for name, column in columns if name == table.entity.name)
             curated[table.name] = replace(table, entity=entities[table.entity.name], carried=own)
         for entity in (entity for entity in entities.values() if not entity.is_fixed):
-            if entity.name in curated or entity.name in reserved:
+            if entity.name in (*curated, *reserved, TENANTS_NAME):
                 raise ValueError(f"[tables.{entity.name}]: curated.{entity.name} is one of the pipeline's own")
             curated[entity.name] = of_declared(entity)
         return cls(entities, curated, rules)
@@ -57,7 +57,7 @@ class Catalog:
     def recipe(self, table: CuratedTable) -> int:
         """Changes with anything that the values of the table's own columns depend on, which are then computed again."""
         roles = [(one.soft_delete_column, one.created_column) for one in self.lineage(table.entity)]
-        return crc32(repr((list(table.columns), roles)).encode())
+        return crc32(repr((list(table.columns), roles, table.inputs)).encode())
 
     @cached_property
     def digest(self) -> int:

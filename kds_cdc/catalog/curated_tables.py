@@ -3,12 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kds_cdc.catalog.column_types import BOOLEAN, DATE, IDENTIFIER, Columns
+from kds_cdc.catalog.column_types import BOOLEAN, DATE, IDENTIFIER, TEXT, Columns
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.lake import EXPORT_PARTITIONS
 from kds_cdc.catalog.staging_columns import METADATA, RENAMED, TENANT, Described, staging_name
 
 BATCH = {"curated_batch_id": Described(IDENTIFIER, "The batch that produced the row.")}
+TENANTS_NAME = "tenants"
+TENANTS_COLUMNS = TENANT | {
+    "name": Described(TEXT, "What people call the store, or NULL."),
+    "region": Described(TEXT, "Its region, or NULL."),
+    "time_zone": Described(IDENTIFIER, "Its IANA time zone, or NULL. No time in the warehouse depends on it."),
+    "day_starts_at": Described(IDENTIFIER, "When its `business_date` begins, as HH:MM on its clock."),
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class CuratedTable:
     """If a source row gives several rows, the columns that tell them apart."""
     carried: frozenset[str] | None = frozenset()
     """The source columns that it takes through as they are, or None for all of them."""
+    inputs: str = ""
+    """Stands for the settings that its SQL reads. If it changes, the table is computed again."""
 
     @property
     def table(self) -> str:

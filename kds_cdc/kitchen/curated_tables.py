@@ -6,9 +6,6 @@ from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import TENANT, Described
 from kds_cdc.kitchen.entities import BUMPS, CUSTOMERS, ITEMS, ORDERS
 
-AFFECTED_TEMPLATE = "kitchen/sql/affected"
-"""Makes the temporary table `affected_<entity>` for each of these tables, from `changed`."""
-
 
 def _table(
     name: str, entity: Entity, keys: tuple[str, ...], grain: str, own: dict[str, Described], deleted: str
@@ -17,7 +14,9 @@ def _table(
         **TENANT,
         keys[0]: Described(IDENTIFIER, "The source row's `guid`, in lower case."),
         **own,
-        "business_date": Described(DATE, "The store-local date of creation; the UTC date if the local time is unset."),
+        "business_date": Described(
+            DATE, "The store's day of creation, from its `day_starts_at`. The UTC date if the local time is unset."
+        ),
         "created_at": Described(TIMESTAMP, "When the source row was created, in UTC."),
         "created_at_local": Described(TIMESTAMP, "The same on the store's clock."),
         "updated_at": Described(TIMESTAMP, "When the source row was last changed, in UTC."),
@@ -51,15 +50,17 @@ _ITEMS = _table(
         "quantity": Described(DOUBLE, "How many were ordered."),
         "is_priority": Described(BOOLEAN, "The item is marked as urgent."),
         "station": Described(TEXT, "The device that the item was sent to."),
+        "station_name": Described(TEXT, "That device's `name` in `devices`, or its id if it has none."),
         "prepared_station": Described(TEXT, "The device on which it was marked as prepared."),
         "done_station": Described(TEXT, "The device on which it was marked as done."),
         "prepared_at": Described(TIMESTAMP, "When it was prepared, in UTC."),
         "prepared_at_local": Described(TIMESTAMP, "The same on the store's clock."),
-        "done_at": Described(TIMESTAMP, "When it was done, in UTC. NULL unless it has a live bump that is done."),
+        "done_at": Described(TIMESTAMP, "When it was done, in UTC. NULL unless a bump of it is done and not voided."),
         "done_at_local": Described(TIMESTAMP, "The same on the store's clock."),
         "prep_seconds": Described(BIGINT, "Seconds from the order's creation until the item was prepared."),
         "ticket_seconds": Described(BIGINT, "Seconds from the order's creation until the item was done."),
-        "is_voided": Described(BOOLEAN, "The item itself is soft-deleted or gone."),
+        "is_voided": Described(BOOLEAN, "The item itself is soft-deleted, or gone other than by a purge."),
+        "is_purged": Described(BOOLEAN, "A purge has deleted the item or its order. It keeps its times."),
     },
     "The item or its order is soft-deleted or gone. An order that has not arrived counts as gone.",
 )
@@ -74,17 +75,24 @@ _ORDERS = _table(
         "is_priority": Described(BOOLEAN, "The order is marked as urgent."),
         "item_count": Described(BIGINT, "Lines that are not voided."),
         "done_item_count": Described(BIGINT, "How many of those are done."),
-        "voided_item_count": Described(BIGINT, "Lines that are soft-deleted or gone."),
+        "voided_item_count": Described(BIGINT, "Lines that are voided."),
         "done_at": Described(TIMESTAMP, "When the last item was done, in UTC. NULL until all are."),
         "done_at_local": Described(TIMESTAMP, "The same on the store's clock."),
         "prep_seconds": Described(
             BIGINT, "Seconds from creation until the last item was prepared. NULL until all are."
         ),
         "ticket_seconds": Described(
-            BIGINT, "Seconds from creation until the last item was done. NULL until it has live items and all are done."
+            BIGINT,
+            "Seconds from creation until the last item was done. NULL until it has lines and all are done.",
         ),
+        "recall_count": Described(BIGINT, "How often one of its bumps left done. NULL if `item_bumps` has no history."),
+        "is_voided": Described(
+            BOOLEAN,
+            "Soft-deleted, or gone other than by a purge. `NOT is_voided` selects the orders as they really happened.",
+        ),
+        "is_purged": Described(BOOLEAN, "A purge has deleted the order. It keeps its counts, times and `is_voided`."),
     },
-    "The order is soft-deleted or gone.",
+    "The order is soft-deleted or gone, be it voided or purged.",
 )
 _STATUS_EVENTS = _table(
     "kitchen_item_status_events",
@@ -103,6 +111,23 @@ _STATUS_EVENTS = _table(
     },
     "The bump, its item or its order is soft-deleted or gone.",
 )
+STATUS_CHANGES = _table(
+    "item_status_changes",
+    BUMPS,
+    ("bump_guid", "item_guid", "change_number"),
+    "For each bump and item, one row for every status that the bump has taken, recalls included.",
+    {
+        **{name: _STATUS_EVENTS.columns[name] for name in ("item_guid", "order_guid")},
+        "change_number": Described(BIGINT, "Numbers the bump's changes from 1, oldest first."),
+        **{name: _STATUS_EVENTS.columns[name] for name in ("status", "status_name")},
+        "previous_status": Described(BIGINT, "The status before. NULL for the first that was seen."),
+        "is_recall": Described(BOOLEAN, "The bump left done."),
+        **{name: _ITEMS.columns[name] for name in ("station", "station_name")},
+        **{name: _STATUS_EVENTS.columns[name] for name in ("occurred_at", "occurred_at_local")},
+        "is_voided": Described(BOOLEAN, "The bump, its item or its order is voided, or has not arrived."),
+    },
+    "The bump, its item or its order is soft-deleted or gone.",
+)
 
-KITCHEN_TABLES = (_CUSTOMERS, _ITEMS, _ORDERS, _STATUS_EVENTS)
-"""In the order of building: orders and status events read the curated items."""
+KITCHEN_TABLES = (_CUSTOMERS, _ITEMS, _ORDERS, _STATUS_EVENTS, STATUS_CHANGES)
+"""In the order of building: a table may read those before it."""

@@ -62,5 +62,6 @@ BUMPS = Entity(
 )
 DEVICES = Entity("devices", store_column="store_guid")
 """The kitchen's stations, with `id`, `name` and `function`. The feed need not have them."""
+DEVICE_READS = _texts("id", "name")
 
 BUILT_IN = (CUSTOMERS, ORDERS, ITEMS, BUMPS, DEVICES)

@@ -9,7 +9,8 @@ from kds_cdc.backends.warehouse import Session, Table
 from kds_cdc.catalog.batches import Layer
 from kds_cdc.catalog.catalog import Catalog
 from kds_cdc.catalog.column_types import BIGINT, DATE, IDENTIFIER, TIMESTAMP, Columns
-from kds_cdc.catalog.staging_columns import METADATA, VERSION_METADATA
+from kds_cdc.catalog.curated_tables import TENANTS_COLUMNS, TENANTS_NAME
+from kds_cdc.catalog.staging_columns import METADATA, VERSION_METADATA, types_of
 from kds_cdc.errors import ConflictError, MissingObjectError
 from kds_cdc.support.batching import Job
 
@@ -30,8 +31,10 @@ FENCES = Table("kds_meta.fences", {"tenant_id": IDENTIFIER, "token": BIGINT})
 FORMAT = Table("kds_meta.format", {"version": BIGINT})
 CREATED = Table("kds_meta.created_tables", {"name": IDENTIFIER, "recipe": BIGINT})
 """The staging, versions and curated tables that have been created, which tells a new one from one that was dropped."""
+TENANTS = Table(f"curated.{TENANTS_NAME}", types_of(TENANTS_COLUMNS))
+"""Each tenant's details, as its curated rows were last built with them."""
 
-BOOKKEEPING = (CHANGED_ROWS, CHANGED_DAYS, RETRACTIONS)
+BOOKKEEPING = (CHANGED_ROWS, CHANGED_DAYS, RETRACTIONS, TENANTS)
 
 Existing = dict[str, Columns]
 """The columns of each table and view that a database has."""

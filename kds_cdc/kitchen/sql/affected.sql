@@ -1,6 +1,19 @@
 -- The curated rows to rebuild: the changed rows, their orders, and all the items and bumps of those orders.
 
+{% from "kitchen/sql/purges.sql" import inserts with context %}
 {% set items, item_bumps = staged["items"], staged.item_bumps %}
+-- The second half of a key update can arrive after the first, which then turns out to have been no purge.
+INSERT INTO changed
+{% for name in ("orders", "items", "item_bumps") %}
+SELECT gone.tenant_id, '{{ name }}', gone._key
+FROM changed AS c
+JOIN {{ inserts(name) }} AS made ON made.tenant_id = c.tenant_id AND made._key = c.row_key
+JOIN {{ staged[name] }} AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+WHERE c.entity = '{{ name }}' AND gone._op = 'd'
+{{ "UNION ALL" if not loop.last }}
+{% endfor %}
+;
+
 -- The merge notes the parents that rows have left, but not those that they have now.
 INSERT INTO changed
 SELECT b.tenant_id, 'items', b._parent_key

@@ -5,25 +5,34 @@ SELECT o.tenant_id, o.company_id, o._key AS order_guid,
     COALESCE(i.item_count, 0) AS item_count,
     COALESCE(i.done_count, 0) AS done_item_count,
     COALESCE(v.voided_count, 0) AS voided_item_count,
-    CASE WHEN NOT o.is_deleted AND i.done_count = i.item_count THEN i.done_at END AS done_at,
-    CASE WHEN NOT o.is_deleted AND i.done_count = i.item_count THEN i.done_at_local END AS done_at_local,
-    CASE WHEN NOT o.is_deleted AND i.prepared_count = i.item_count THEN i.prep_seconds END AS prep_seconds,
-    CASE WHEN NOT o.is_deleted AND i.done_count = i.item_count THEN i.ticket_seconds END AS ticket_seconds,
-    o.is_deleted, o.create_time, o.create_local_time, o.update_time
-FROM {{ orders }} AS o
-JOIN affected_orders AS a ON a.tenant_id = o.tenant_id AND a.row_key = o._key
+    CASE WHEN NOT o.is_voided AND i.done_count = i.item_count THEN i.done_at END AS done_at,
+    CASE WHEN NOT o.is_voided AND i.done_count = i.item_count THEN i.done_at_local END AS done_at_local,
+    CASE WHEN NOT o.is_voided AND i.prepared_count = i.item_count THEN i.prep_seconds END AS prep_seconds,
+    CASE WHEN NOT o.is_voided AND i.done_count = i.item_count THEN i.ticket_seconds END AS ticket_seconds,
+    {{ "COALESCE(r.recall_count, 0)" if catalog.entities.item_bumps.history else "CAST(NULL AS BIGINT)" }} AS recall_count,
+    o.is_voided, o.is_purged, o.is_deleted, o.create_time, o.create_local_time, o.update_time
+FROM order_facts AS o
 LEFT JOIN (
     SELECT tenant_id, order_guid,
         COUNT(*) AS item_count, COUNT(prepared_at_local) AS prepared_count, COUNT(done_at_local) AS done_count,
-        MAX(done_at) AS done_at, MAX(done_at_local) AS done_at_local,
+        MAX(done_at) AS done_at,
+        -- When the clocks go back, the last item to be done need not have the latest local time.
+        MAX(CASE WHEN done_at = last_done_at OR done_at IS NULL THEN done_at_local END) AS done_at_local,
         MAX(prep_seconds) AS prep_seconds, MAX(ticket_seconds) AS ticket_seconds
-    FROM curated.kitchen_order_items
-    WHERE tenant_id IN ({{ tenants }}) AND curated_batch_id = {{ batch_id }} AND NOT is_voided
+    FROM (
+        SELECT tenant_id, order_guid, prepared_at_local, done_at, done_at_local, prep_seconds, ticket_seconds,
+            MAX(done_at) OVER (PARTITION BY tenant_id, order_guid) AS last_done_at
+        FROM curated.kitchen_order_items
+        WHERE tenant_id IN ({{ tenants }}) AND curated_batch_id = {{ batch_id }} AND NOT is_voided
+    ) AS counted
     GROUP BY tenant_id, order_guid
 ) AS i ON i.tenant_id = o.tenant_id AND i.order_guid = o._key
 LEFT JOIN (
-    SELECT tenant_id, order_guid, COUNT(*) AS voided_count
-    FROM curated.kitchen_order_items
-    WHERE tenant_id IN ({{ tenants }}) AND curated_batch_id = {{ batch_id }} AND is_voided
-    GROUP BY tenant_id, order_guid
-) AS v ON v.tenant_id = o.tenant_id AND v.order_guid = o._key
+    SELECT tenant_id, _parent_key, COUNT(*) AS voided_count FROM item_facts WHERE is_voided GROUP BY 1, 2
+) AS v ON v.tenant_id = o.tenant_id AND v._parent_key = o._key
+LEFT JOIN (
+    SELECT b.tenant_id, b.order_guid, COUNT(*) AS recall_count
+    FROM (SELECT DISTINCT tenant_id, order_guid, _key FROM bump_facts) AS b
+    JOIN bump_changes AS c ON c.tenant_id = b.tenant_id AND c._key = b._key AND c.is_recall
+    GROUP BY 1, 2
+) AS r ON r.tenant_id = o.tenant_id AND r.order_guid = o._key

@@ -1,24 +1,38 @@
 """Staging as the curated SQL reads it: each column in one type, whatever the source has sent."""
 
+from collections.abc import Iterable
+
 from kds_cdc.backends.warehouse import Session, quote
 from kds_cdc.catalog.column_types import BIGINT, DOUBLE, TEXT, UNKNOWN, Columns, ColumnType, Kind
 from kds_cdc.catalog.entities import Entity, Reading
-from kds_cdc.catalog.staging_columns import staging_name
+from kds_cdc.catalog.staging_columns import TENANT, VERSION_METADATA, staging_name
 from kds_cdc.support import sql
 
-_METADATA = ("tenant_id", "company_id", "_key", "_parent_key", "_bump_key", "_claimant_key", "_deleted")
+_METADATA = (*TENANT, "_key", "_parent_key", "_bump_key", "_claimant_key", "_op", "_position", "_source_at", "_unseen")
 _LAST_SECOND = 100_000_000_000
 """In the year 5138. A larger time is in another unit, and sums of two still fit a timestamp."""
 
 
 def select(session: Session, entity: Entity, staged: Columns, tenants: str) -> str:
-    """The tenants' rows, with the entity's `reads`, `is_deleted` (soft-deleted or gone) and `_created_on`."""
+    """The tenants' rows, with the entity's `reads`, `_soft_deleted`, `is_deleted` (that, or gone), `_created_on`."""
     reader = _Reader(session, staged)
     values = {name: reader.read(name, reading) for name, reading in entity.reads.items()}
-    values["is_deleted"] = f"{reader.read(entity.soft_delete_column, Reading.FLAG)} OR _deleted"
+    values["_soft_deleted"] = reader.read(entity.soft_delete_column, Reading.FLAG)
+    values["is_deleted"] = f"{values['_soft_deleted']} OR _deleted"
     values["_created_on"] = reader.date(entity.created_column)
-    selected = ", ".join([*_METADATA, *(f"{value} AS {name}" for name, value in values.items())])
-    return f"(SELECT {selected} FROM {entity.staging_table} WHERE tenant_id IN ({tenants}))"
+    return _select(entity.staging_table, _METADATA, values, tenants)
+
+
+def select_versions(session: Session, entity: Entity, stored: Columns, tenants: str) -> str:
+    """The tenants' versions, unordered and with repeats, with the entity's `reads`."""
+    reader = _Reader(session, stored)
+    values = {name: reader.read(name, reading) for name, reading in entity.reads.items()}
+    return _select(entity.versions_table, VERSION_METADATA, values, tenants)
+
+
+def _select(table: str, metadata: Iterable[str], values: dict[str, str], tenants: str) -> str:
+    selected = ", ".join([*metadata, *(f"{value} AS {name}" for name, value in values.items())])
+    return f"(SELECT {selected} FROM {table} WHERE tenant_id IN ({tenants}))"
 
 
 class _Reader:

@@ -73,6 +73,13 @@ WHERE {{ versions }}.tenant_id IN ({{ tenants }}) AND {{ versions }}.tenant_id =
     AND {{ versions }}._key = gone._key AND {{ versions }}._revision <= gone._revision;
 
 {% for load in loads if "_version_id" in load.columns %}
+{% if entity.is_fixed %}
+-- The kitchen's tables read older versions too, which can arrive late.
+INSERT INTO kds_meta.changed_rows
+SELECT DISTINCT tenant_id, '{{ entity.name }}', _key FROM {{ load.table }}
+WHERE NOT _current AND tenant_id IN ({{ tenants }});
+
+{% endif %}
 {% set columns = values(load, versions) %}
 INSERT INTO {{ versions }} ({{ columns | join(", ") }}, _batch_id)
 SELECT {{ columns.values() | join(", ") }}, {{ batch_id }}

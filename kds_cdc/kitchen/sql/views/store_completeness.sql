@@ -10,7 +10,7 @@ WITH lines AS (
 ), gaps AS (
     SELECT COALESCE(o.tenant_id, l.tenant_id) AS tenant_id, COALESCE(o.company_id, l.company_id) AS company_id,
         o.business_date, o.updated_at,
-        COALESCE(NOT o.is_deleted, FALSE) AS is_live,
+        COALESCE(NOT o.is_voided, FALSE) AS is_counted,
         o.order_guid IS NULL AS lacks_order,
         o.item_count + o.voided_item_count = 0 AS lacks_items,
         o.customer_guid IS NOT NULL AND c.customer_guid IS NULL AS lacks_customer,
@@ -21,15 +21,15 @@ WITH lines AS (
     FULL JOIN lines AS l ON l.tenant_id = o.tenant_id AND l.order_guid = o.order_guid
 ), stores AS (
     SELECT tenant_id, company_id,
-        MIN(CASE WHEN is_live THEN business_date END) AS first_business_date,
-        MAX(CASE WHEN is_live THEN business_date END) AS last_business_date,
-        COUNT(DISTINCT CASE WHEN is_live THEN business_date END) AS days_with_orders,
-        MAX(CASE WHEN is_live THEN updated_at END) AS last_change_at,
-        COUNT(CASE WHEN is_live THEN 1 END) AS orders,
-        COUNT(CASE WHEN is_live AND lacks_items THEN 1 END) AS orders_without_items,
-        COUNT(CASE WHEN is_live AND lacks_customer THEN 1 END) AS orders_without_customer,
-        COUNT(CASE WHEN is_live AND lacks_local_time THEN 1 END) AS orders_without_local_time,
-        COUNT(CASE WHEN is_live AND NOT (lacks_items OR lacks_customer OR lacks_local_time) AND without_bump = 0 THEN 1 END)
+        MIN(CASE WHEN is_counted THEN business_date END) AS first_business_date,
+        MAX(CASE WHEN is_counted THEN business_date END) AS last_business_date,
+        COUNT(DISTINCT CASE WHEN is_counted THEN business_date END) AS days_with_orders,
+        MAX(CASE WHEN is_counted THEN updated_at END) AS last_change_at,
+        COUNT(CASE WHEN is_counted THEN 1 END) AS orders,
+        COUNT(CASE WHEN is_counted AND lacks_items THEN 1 END) AS orders_without_items,
+        COUNT(CASE WHEN is_counted AND lacks_customer THEN 1 END) AS orders_without_customer,
+        COUNT(CASE WHEN is_counted AND lacks_local_time THEN 1 END) AS orders_without_local_time,
+        COUNT(CASE WHEN is_counted AND NOT (lacks_items OR lacks_customer OR lacks_local_time) AND without_bump = 0 THEN 1 END)
             AS complete_orders,
         CAST(SUM(items) AS BIGINT) AS items,
         CAST(SUM(CASE WHEN lacks_order THEN items ELSE 0 END) AS BIGINT) AS items_without_order,

@@ -1,0 +1,31 @@
+"""What the kitchen's SQL reads beside staging: the stations' names, and temporary tables about the affected rows."""
+
+from dataclasses import replace
+
+from kds_cdc.backends import Backends
+from kds_cdc.backends.warehouse import Session
+from kds_cdc.catalog.catalog import Catalog
+from kds_cdc.kitchen.entities import DEVICE_READS, DEVICES
+from kds_cdc.layers.curated import sources
+from kds_cdc.support import sql
+from kds_cdc.support.warehouse_tables import Existing
+
+
+def stations(session: Session, catalog: Catalog, existing: Existing, tenants: str) -> str | None:
+    """A subquery for each station's name, unless `devices` is ignored."""
+    if not (entity := catalog.entities.get(DEVICES.name)):
+        return None
+    devices = sources.select(session, replace(entity, reads=DEVICE_READS), existing[entity.staging_table], tenants)
+    return sql.render("kitchen/sql/stations", devices=devices)
+
+
+def prepare(backends: Backends, session: Session, existing: Existing, staged: dict[str, str], tenants: str) -> None:
+    """From the temporary table `changed`, make `affected_<entity>` and the others that the kitchen's tables read."""
+    versions = {
+        name: sources.select_versions(session, entity, existing[entity.versions_table], tenants)
+        for name, entity in backends.catalog.entities.items()
+        if entity.is_fixed and entity.history
+    }
+    purge_after = backends.settings.purge_after_seconds
+    for name in ("affected", "facts"):
+        sql.run(session, f"kitchen/sql/{name}", staged=staged, versions=versions, purge_after=purge_after)
