@@ -71,7 +71,7 @@ def demo(context: click.Context) -> None:
 
 
 def _prepare(home: Path) -> None:
-    """Give the capture a folder of its own, with its declarations. Another release's demo is set aside, not mixed in."""
+    """Give the capture a folder of its own, with its declarations. Another release's demo is set aside."""
     from kds_cdc.settings import SETTINGS_FILE
 
     stamp = home / f"capture-{hashlib.sha256(_EVENTS.read_bytes()).hexdigest()[:16]}"

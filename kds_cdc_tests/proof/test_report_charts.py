@@ -27,10 +27,17 @@ _READ_CHART = """figure => {
   });
 }"""
 
+_READ_HEAT_MAP = """figure => {
+  const colour = element => getComputedStyle(element).backgroundColor;
+  const key = new Map([...figure.querySelectorAll(".scale i")].map(i => [colour(i), i.textContent]));
+  return [...figure.querySelectorAll("tbody tr")].map(
+    ({ cells: [name, cell] }) => [name.textContent, cell.textContent, key.get(colour(cell)) ?? null]);
+}"""
+
 
 def read_chart(tab, title):
     """For each bar that is drawn, the share of its length that has each meaning."""
-    bars = tab.locator("figure", has=tab.get_by_role("heading", name=title, exact=True)).evaluate(_READ_CHART)
+    bars = tab.locator("main figure", has=tab.get_by_role("heading", name=title, exact=True)).evaluate(_READ_CHART)
     return [{meaning: round(share, 2) for meaning, share in bar.items()} for bar in bars]
 
 
@@ -67,15 +74,14 @@ def test_only_tickets_within_the_target_are_painted_so(report):
         {"slower": 1},
         {"slower": 1},
     ]
-    assert chart("Ticket time by store") == [{"median": 1}, {"median": 0.05, "90th percentile": 0.95}]
 
 
-def test_a_store_is_within_target_only_if_its_median_is(report):
-    chart = report(**{f"fast{n}": [600] for n in range(9)}, barely=[600, 601], slow=[1_200])
-    assert chart("Stores by median ticket time") == [{"within target": 1}, {"slower": 1}, {"slower": 1}]
+def test_a_heat_map_paints_each_share_as_its_key_does_and_few_tickets_not_at_all(report, request):
+    report(fast=[600] * 5, mixed=[600, 600, 600, 601, 601], slow=[601] * 5, tiny=[601] * 4)
+    rows = request.getfixturevalue("page").locator("#hours").evaluate(_READ_HEAT_MAP)
+    assert rows == [["slow", "100", "75+"], ["tiny", "·", None], ["mixed", "40", "30"], ["fast", "0", "0"]]
 
 
 def test_a_90th_percentile_is_not_painted_as_a_median_of_zero(report):
     chart = report(north=[0, 0, FIVE_HOURS])
-    for title in ("Ticket time by hour of day", "Ticket time at the busiest stations", "Ticket time by store"):
-        assert chart(title) == [{"90th percentile": 1}], title
+    assert chart("Time to prepare, by station") == [{"90th percentile": 1}]

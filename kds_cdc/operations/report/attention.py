@@ -4,7 +4,7 @@ docs/report.md states the rule for readers. Keep the two in step.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import log
@@ -50,6 +50,19 @@ class Finding:
     line: Line | None = None
     hours: tuple[int, ...] = ()
     """With `line`, where the tickets are late."""
+    also_slow: Sequence[str] = ()
+    """Other stations that are slow in those hours."""
+
+    @property
+    def is_of_whole_orders(self) -> bool:
+        return self.line is self.store.whole
+
+    @property
+    def worst_hour(self) -> tuple[int, float] | None:
+        """The hour with the most late tickets, and its median."""
+        own = {hour: one for hour, one in self.line.by_hour.items() if hour in self.hours} if self.line else {}
+        hour = max(sorted(own), key=lambda hour: own[hour].late.cases, default=None)
+        return None if hour is None else (hour, own[hour].median or 0)
 
     @property
     def excess(self) -> float:
@@ -76,7 +89,7 @@ def findings(stores: Sequence[Store]) -> list[Finding]:
     slow: dict[str, list[Finding]] = defaultdict(list)
     for store, line, windows in judged:
         candidates = (_slow(store, line, hours, rate, peers, needed) for hours, rate in windows)
-        slow[store.tenant_id] += _strongest(list(filter(None, candidates)))
+        slow[store.tenant_id] += _strongest(filter(None, candidates))
     found = [one for own in slow.values() for one in _said_once(own)] + list(_other_rates(stores, needed))
     return sorted(found, key=lambda one: (-one.excess, one.headline))
 
@@ -126,7 +139,7 @@ def _slow(store: Store, line: Line, hours: tuple[int, ...], rate: Rate, peers: _
 
     def finding(norm: float, norm_is: str, evidence: float) -> Finding:
         problem = f"{'orders are' if is_whole else f'{line.label} is'} slow {_when(hours)}"
-        return Finding(store, problem, "tickets were late", rate, norm, norm_is, evidence, line, hours)
+        return Finding(store, problem, "tickets were over the target", rate, norm, norm_is, evidence, line, hours)
 
     norms = {
         "Other stores" if is_whole else f"{line.label} at other stores": peers.elsewhere(store, line, hours),
@@ -141,8 +154,8 @@ def _slow(store: Store, line: Line, hours: tuple[int, ...], rate: Rate, peers: _
     return None
 
 
-def _strongest(candidates: list[Finding]) -> list[Finding]:
-    """Of one line's overlapping windows, the one with the most evidence."""
+def _strongest(candidates: Iterable[Finding]) -> list[Finding]:
+    """Of findings whose hours overlap, the one with the most evidence."""
     kept: list[Finding] = []
     for one in sorted(candidates, key=lambda one: -one.evidence):
         if not any(map(one.overlaps, kept)):
@@ -150,16 +163,14 @@ def _strongest(candidates: list[Finding]) -> list[Finding]:
     return kept
 
 
-def _said_once(found: list[Finding]) -> list[Finding]:
-    """A slow station makes whole orders slow too. Blame the station if it is alone, and the store if it is not."""
-    kept = [one for one in found if one.line is not one.store.whole]
-    for whole in (one for one in found if one.line is one.store.whole):
-        causes = [one for one in kept if one.overlaps(whole) and one.line is not one.store.whole]
-        stations = sorted({one.line.label for one in causes if one.line})
-        if len(stations) != 1:
-            named = replace(whole, problem=f"{whole.problem} ({', '.join(stations)})") if stations else whole
-            kept = [*(one for one in kept if one not in causes), named]
-    return kept
+def _said_once(found: list[Finding]) -> Iterator[Finding]:
+    """One finding for a store's bad hours. A slow station delays whole orders, and can make others wait for it."""
+
+    def slow_stations(during: Finding) -> set[str]:
+        return {one.line.label for one in found if one.line and not one.is_of_whole_orders and one.overlaps(during)}
+
+    for kept in _strongest(one for one in found if not (one.is_of_whole_orders and len(slow_stations(one)) == 1)):
+        yield replace(kept, also_slow=sorted(slow_stations(kept) - {kept.line.label if kept.line else ""}))
 
 
 def _other_rates(stores: Sequence[Store], needed: float) -> Iterator[Finding]:
@@ -184,7 +195,7 @@ def _evidence(rate: Rate, norm: Rate, least_gap: float) -> float:
 
 
 def _surprise(rate: Rate, share: float) -> float:
-    """If the true share were this, a rate so far off would have a chance of at most exp(-surprise): Chernoff's bound."""
+    """If the true share were this, a rate so far off has a chance of at most exp(-surprise): Chernoff's bound."""
     sides = ((rate.cases, share), (rate.of - rate.cases, 1 - share))
     return sum(count * log(count / (rate.of * expected)) for count, expected in sides if count)
 

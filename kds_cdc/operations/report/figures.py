@@ -82,7 +82,7 @@ class Measures:
 
 @dataclass
 class Line:
-    """The tickets of one station, or a store's whole orders."""
+    """A store's whole orders, or the parts of them that one station made, each timed until it was prepared."""
 
     station: str | None = None
     """The name that the store gave the station, if any."""
@@ -182,7 +182,7 @@ def _add_totals(kitchens: Kitchens, session: Session, period: str) -> None:
 
 def _add_stores(stores: dict[str, Store], session: Session, period: str, target: int) -> None:
     measures = sql.render("kitchen/sql/views/measures", target=target)
-    tickets = f"({sql.render('kitchen/sql/views/station_tickets')}) AS tickets"
+    tickets = f"({sql.render('operations/report/station_times')}) AS tickets"
 
     def grouped(source: str, *keys: str) -> Iterator[tuple[Store, Any, Measures]]:
         groups = ", ".join(["tenant_id", *keys])
