@@ -16,11 +16,11 @@ class UnavailableError(KdsError):
 
 
 class DeniedError(UnavailableError):
-    """A back end refuses access to one place. A sweep finds out which tenants need that place, and stops only them."""
+    """A back end refuses access to one folder or database. A sweep finds the tenants that need it, and stops only them."""
 
 
 class ObjectsDeniedError(DeniedError):
-    """The place is a folder or prefix of an object store."""
+    """It is a folder or prefix of an object store."""
 
     def __init__(self, text: str, keys: Collection[str] = ()) -> None:
         super().__init__(text)
@@ -48,8 +48,8 @@ def describe(error: BaseException) -> str:
     """Text that is safe to log: a library's own message may quote a row, so only its type is given."""
     if isinstance(error, KdsError):
         return str(error)
-    place = error.__traceback__
-    while place and place.tb_next:
-        place = place.tb_next
-    where = f" in {place.tb_frame.f_globals.get('__name__')}, line {place.tb_lineno}" if place else ""
+    frame = error.__traceback__
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    where = f" in {frame.tb_frame.f_globals.get('__name__')}, line {frame.tb_lineno}" if frame else ""
     return f"unexpected {type(error).__name__}{where}"

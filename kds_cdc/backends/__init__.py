@@ -62,7 +62,10 @@ class Backends:
         return DuckDB(self._folder(url, "warehouse", "a redshift:// URL"))
 
     def _object_store(self, url: str | None, name: str) -> "ObjectStore":
-        landing, lake = self._place(self.settings.landing_url, "landing"), self._place(self.settings.lake_url, "lake")
+        landing, lake = (
+            self._location(self.settings.landing_url, "landing"),
+            self._location(self.settings.lake_url, "lake"),
+        )
         if landing.startswith(lake) or lake.startswith(landing):
             raise InputError("Landing and the lake overlap. Give each its own bucket, prefix or folder.")
         if url and url.startswith("s3://"):
@@ -73,9 +76,9 @@ class Backends:
 
         return LocalStore(self._folder(url, name, "an s3:// URL"))
 
-    def _place(self, url: str | None, name: str) -> str:
-        place = url if url and url.startswith("s3://") else str(self._folder(url, name, "an s3:// URL"))
-        return f"{place.rstrip('/')}/"
+    def _location(self, url: str | None, name: str) -> str:
+        location = url if url and url.startswith("s3://") else str(self._folder(url, name, "an s3:// URL"))
+        return f"{location.rstrip('/')}/"
 
     def _folder(self, url: str | None, name: str, alternative: str) -> Path:
         if not url:

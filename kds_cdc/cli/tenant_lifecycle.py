@@ -56,7 +56,7 @@ resume = _switch("resume", "Load paused tenants again, from where they stopped."
 def move(store_guid: str, company: str | None, database: str | None, dry_run: bool, as_json: bool) -> None:
     """Correct a tenant's company or database.
 
-    Its RAW moves, every layer below is rebuilt, and nothing stays in the old place. If it is interrupted, repeat it.
+    Its RAW moves, every layer below is rebuilt, and nothing stays under the old company or database. If it is interrupted, repeat it.
     """
     from kds_cdc.operations.tenants import move as operation
 
@@ -65,8 +65,8 @@ def move(store_guid: str, company: str | None, database: str | None, dry_run: bo
     backends = load_backends()
     plan = operation.plan(backends, operation.target(backends, store_guid, company, database))
     new, result = plan.new, asdict(plan) | {"dry_run": dry_run}
-    places = " and ".join(f"{place.company_id} in {place.database}" for place in plan.leaves)
-    change = f"{backends.state.tenants.labels()[new.tenant_id]} from {places} to {new.company_id} in {new.database}"
+    locations = " and ".join(f"{location.company_id} in {location.database}" for location in plan.leaves)
+    change = f"{backends.state.tenants.labels()[new.tenant_id]} from {locations} to {new.company_id} in {new.database}"
     if dry_run or not plan.leaves:
         if as_json:
             print_json(result)

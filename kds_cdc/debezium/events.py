@@ -66,10 +66,10 @@ def parse(reader: Reader, given: Sequence[bytes]) -> pl.DataFrame:
     tails = pl.Series(split.tails, dtype=pl.Binary)
     columns = zip(*_records(reader, split, *_doubtful(tails)), strict=True)
     parsed = [pl.Series(name, values, dtype) for (name, dtype), values in zip(PARSED.items(), columns, strict=True)]
-    distinct = {head: place for place, head in enumerate(set(split.heads))}
+    distinct = {head: index for index, head in enumerate(set(split.heads))}
     heads = pl.Series([head.decode() for head in distinct], dtype=BODY["head"])
-    places = pl.Series(list(map(distinct.__getitem__, split.heads)), dtype=pl.UInt32)
-    body = {"head": heads.gather(places), "tail": tails, "size": tails.bin.size().cast(pl.Int64)}
+    indexes = pl.Series(list(map(distinct.__getitem__, split.heads)), dtype=pl.UInt32)
+    body = {"head": heads.gather(indexes), "tail": tails, "size": tails.bin.size().cast(pl.Int64)}
     return _checked(pl.DataFrame(parsed), reader.catalog.entities.values()).with_columns(**body)
 
 
@@ -88,7 +88,7 @@ def bodies(messages: pl.DataFrame) -> list[bytes]:
 
 
 def _doubtful(tails: pl.Series) -> tuple[set[int], set[int]]:
-    """The places of the bodies that might not pass `check`, which is slow, and of those with a placeholder."""
+    """The indexes of the bodies that might not pass `check`, which is slow, and of those with a placeholder."""
     try:
         text = tails.cast(pl.String).str
     except pl.exceptions.ComputeError:
@@ -101,10 +101,10 @@ def _doubtful(tails: pl.Series) -> tuple[set[int], set[int]]:
 def _records(reader: Reader, bodies: Bodies, to_check: set[int], marked: set[int]) -> Iterator[tuple[Any, ...]]:
     """The rows of `PARSED`. This is the pipeline's hottest code."""
     entities = reader.catalog.entities
-    for place, (head, tail) in enumerate(zip(bodies.heads, bodies.tails, strict=True)):
+    for index, (head, tail) in enumerate(zip(bodies.heads, bodies.tails, strict=True)):
         envelope, entity, emitted_ns, facts, cause, detail = _UNREAD, None, None, _NO_ROW, None, None
         try:
-            if place in to_check:
+            if index in to_check:
                 check(head, tail)
             envelope = read_envelope(head, tail)
             op, table = envelope.op, (envelope.source.table or "").lower()
@@ -113,7 +113,7 @@ def _records(reader: Reader, bodies: Bodies, to_check: set[int], marked: set[int
                 cause = (Cause.DDL if envelope.ddl else Cause.UNSUPPORTED_TABLE).value
             elif op in _ROW_OPERATIONS:
                 row, missing = reader.row(head, envelope, table), None
-                if place in marked or (op in (UPDATE, DELETE) and partial_images.may_be_partial(envelope, row.shape)):
+                if index in marked or (op in (UPDATE, DELETE) and partial_images.may_be_partial(envelope, row.shape)):
                     missing = partial_images.what_is_missing(envelope, row.shape)
                 if missing and op != DELETE:
                     raise RejectedError(Cause.PARTIAL_IMAGE, missing)

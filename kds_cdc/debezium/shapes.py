@@ -197,7 +197,7 @@ def _wire_type(field: _Field) -> WireType:
 
 
 def _schema_fault(schema: bytes, error: msgspec.DecodeError) -> str:
-    """msgspec names a place in the block, like `$.fields[1].fields[7].type`. A person needs the column's name."""
+    """msgspec names a path in the block, like `$.fields[1].fields[7].type`. A person needs the column's name."""
     where = ""
     with suppress(msgspec.DecodeError, LookupError, TypeError, ValueError):
         image, column = map(int, re.findall(r"\.fields\[(\d+)\]", str(error))[:2])

@@ -139,14 +139,14 @@ def _decode(backends: Backends, job: _Work, entity: Entity, records: pl.DataFram
         except RejectedError as rejection:
             rejected.append((n, rejection.cause.value, rejection.detail))
             continue
-        places, rows = decoded[row.shape]
-        places.append(n)
+        indexes, rows = decoded[row.shape]
+        indexes.append(n)
         rows.append(row)
     if rejected:
-        places, causes, details = map(list, zip(*rejected, strict=True))
-        faults = records[places].with_columns(cause=pl.Series(causes), detail=pl.Series(details, dtype=pl.String))
+        indexes, causes, details = map(list, zip(*rejected, strict=True))
+        faults = records[indexes].with_columns(cause=pl.Series(causes), detail=pl.Series(details, dtype=pl.String))
         job.rejected.append(faults.drop("head", "tail"))
-    return {shape: (records[places], frames.to_columns(shape, rows)) for shape, (places, rows) in decoded.items()}
+    return {shape: (records[indexes], frames.to_columns(shape, rows)) for shape, (indexes, rows) in decoded.items()}
 
 
 def _within_column_limit(backends: Backends, job: _Work, entity: Entity, parts: list[Part]) -> list[Part]:

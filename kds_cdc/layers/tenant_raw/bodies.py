@@ -33,8 +33,8 @@ class UnreadBodies:
     def _read(self, messages: pl.DataFrame) -> pl.DataFrame:
         read = self.scan.filter(landing.is_among(messages.drop_nulls("size"))).select(*MESSAGE, *BODY_TEXT).collect()
         wanted = messages.select("landing_id", pl.when(pl.col("size").is_not_null()).then("landing_offset"))
-        places = read.select(MESSAGE).with_row_index().unique(MESSAGE)
-        found = wanted.join(places, on=MESSAGE, how="left", maintain_order="left")["index"]
+        indexes = read.select(MESSAGE).with_row_index().unique(MESSAGE)
+        found = wanted.join(indexes, on=MESSAGE, how="left", maintain_order="left")["index"]
         if found.null_count() > messages["size"].null_count():
             raise MissingObjectError("A landing object lacks a message that the state store says it has.")
         # Gathering from several chunks would copy the bodies.

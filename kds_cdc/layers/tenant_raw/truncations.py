@@ -86,6 +86,6 @@ def newest(truncations: pl.DataFrame) -> pl.DataFrame:
 def _ranked(truncations: pl.DataFrame) -> pl.DataFrame:
     ranked = [truncations.clear()]
     for own in truncations.sort("table").partition_by("table"):
-        places = {version: place for place, version in enumerate(versions_of(order.with_evidence(own)))}
-        ranked.append(own[[places[version] for version in conflicts.newest_first(places)][:KEPT_PER_TABLE][::-1]])
+        indexes = {version: n for n, version in enumerate(versions_of(order.with_evidence(own)))}
+        ranked.append(own[[indexes[version] for version in conflicts.newest_first(indexes)][:KEPT_PER_TABLE][::-1]])
     return pl.concat(ranked)

@@ -1,6 +1,6 @@
 """Corrects a tenant's company or database, taking its data along and leaving none behind.
 
-Every place that a move may write to is recorded before it starts, and stays recorded until all but the tenant's own
+Every location (a company and a database) that a move may write to is recorded before it starts, and stays recorded until all but the tenant's own
 are empty. So after a crash, the same move or any other finishes the job.
 """
 
@@ -35,7 +35,7 @@ class Plan:
     old: Tenant
     new: Tenant
     leaves: list[Tenant]
-    """The places to empty. There are none if the tenant is where it should be."""
+    """The locations to empty. There are none if the tenant is where it should be."""
     raw_objects: int
     raw_bytes: int
 
@@ -55,16 +55,16 @@ def target(backends: Backends, tenant_id: str, company_id: str | None, database:
 def plan(backends: Backends, new: Tenant) -> Plan:
     old = backends.state.tenants.all()[new.tenant_id]
     recorded = (one for one in backends.state.tenants.unfinished_moves() if one.tenant_id == new.tenant_id)
-    places = dict.fromkeys([old, *recorded])
-    leaves = [place for place in places if place != new]
+    locations = dict.fromkeys([old, *recorded])
+    leaves = [location for location in locations if location != new]
     kept = backends.state.batches.kept(Layer.TENANT_RAW, [new.tenant_id]) if leaves else []
     if leaves:
         _require_delivered(backends, old)
     present = {found.key: found.size for found in backends.lake.walk([lake.raw_prefix(old)] if leaves else [])}
     if any(key not in present for batch in kept for key in batch.objects):
         raise InputError(f"Tenant RAW files of {old.tenant_id} are missing. Use `kds-cdc replay --from landing` first.")
-    for place in leaves:
-        _refuse_one_folder(backends, place, new)
+    for location in leaves:
+        _refuse_one_folder(backends, location, new)
     return Plan(old, new, leaves, len(present), sum(present.values()))
 
 
@@ -99,8 +99,8 @@ def move(backends: Backends, new: Tenant, observer: Observer) -> Failures:
                     _copy_raw(backends, old, new)
                     _switch(backends, old, new, [lease, promoting])
             replay.requeue_all(backends, lease, Layer.TENANT_RAW)
-            for place in planned.leaves:
-                _empty(backends, lease, place, new)
+            for location in planned.leaves:
+                _empty(backends, lease, location, new)
             with state.transaction():
                 lease.check()
                 state.tenants.finish_move(new.tenant_id)
@@ -121,7 +121,7 @@ def _require_delivered(backends: Backends, tenant: Tenant) -> None:
 
 def _refuse_one_folder(backends: Backends, old: Tenant, new: Tenant) -> None:
     """Where the file system ignores letter case, emptying `acme` would empty `Acme`."""
-    folders = [Path(backends.lake.url(lake.raw_prefix(place))) for place in (old, new)]
+    folders = [Path(backends.lake.url(lake.raw_prefix(location))) for location in (old, new)]
     if old.path != new.path and all(folder.is_dir() for folder in folders) and folders[0].samefile(folders[1]):
         raise InputError(f"{old.company_id} and {new.company_id} are one folder here. Move by way of a third name.")
 
@@ -143,7 +143,7 @@ def _copy_raw(backends: Backends, old: Tenant, new: Tenant) -> None:
 
 
 def _switch(backends: Backends, old: Tenant, new: Tenant, leases: Iterable[Lease]) -> None:
-    """From this commit on, ordinary sweeps rebuild the tenant in its new place, from RAW and from nothing older."""
+    """From this commit on, ordinary sweeps rebuild the tenant in its new location, from RAW and from nothing older."""
     state, own = backends.state, [new.tenant_id]
     with state.transaction():
         for lease in leases:
@@ -160,24 +160,24 @@ def _switch(backends: Backends, old: Tenant, new: Tenant, leases: Iterable[Lease
         state.batches.change(raw[-1:], rebuild=True)
 
 
-def _empty(backends: Backends, lease: Lease, place: Tenant, new: Tenant) -> None:
+def _empty(backends: Backends, lease: Lease, location: Tenant, new: Tenant) -> None:
     """Call with the tenant's whole RAW queued: in a database that it stays in, its rows go too."""
-    if backends.warehouse.exists(place.database):
+    if backends.warehouse.exists(location.database):
         tables = [*warehouse_tables.data_tables(backends.catalog), *(table.name for table in BOOKKEEPING)]
-        if place.database != new.database:
+        if location.database != new.database:
             tables.append(FENCES.name)
         with (
-            migration.prepared(backends, place.database) as (session, _),
+            migration.prepared(backends, location.database) as (session, _),
             warehouse_tables.fenced(session, lease, lease.names),
         ):
             for table in tables:
-                session.execute(f"DELETE FROM {table} WHERE tenant_id = {session.literal(place.tenant_id)}")
-    if place.path != new.path:
+                session.execute(f"DELETE FROM {table} WHERE tenant_id = {session.literal(location.tenant_id)}")
+    if location.path != new.path:
         # Pointers go first, so that no reader follows one to a missing file.
-        pointers = [lake.pointer_prefix(place, table) for table in backends.catalog.curated]
+        pointers = [lake.pointer_prefix(location, table) for table in backends.catalog.curated]
         for prefixes in (
             pointers,
-            [f"{lake.EXPORT_PREFIX}{place.path}/", lake.load_prefix(place), lake.raw_prefix(place)],
+            [f"{lake.EXPORT_PREFIX}{location.path}/", lake.load_prefix(location), lake.raw_prefix(location)],
         ):
             keys = _keys(backends.lake.walk(prefixes))
             lease.check()
