@@ -16,7 +16,7 @@ class UnavailableError(KdsError):
 
 
 class DeniedError(UnavailableError):
-    """A back end refuses access to one folder or database. A sweep finds the tenants that need it, and stops only them."""
+    """A back end refuses access to one folder or database. A sweep stops only the tenants that need it."""
 
 
 class ObjectsDeniedError(DeniedError):

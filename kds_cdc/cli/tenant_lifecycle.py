@@ -56,7 +56,7 @@ resume = _switch("resume", "Load paused tenants again, from where they stopped."
 def move(store_guid: str, company: str | None, database: str | None, dry_run: bool, as_json: bool) -> None:
     """Correct a tenant's company or database.
 
-    Its RAW moves, every layer below is rebuilt, and nothing stays under the old company or database. If it is interrupted, repeat it.
+    Its RAW moves, every layer below is rebuilt, and nothing stays behind. If it is interrupted, repeat it.
     """
     from kds_cdc.operations.tenants import move as operation
 

@@ -1,7 +1,7 @@
 """Corrects a tenant's company or database, taking its data along and leaving none behind.
 
-Every location (a company and a database) that a move may write to is recorded before it starts, and stays recorded until all but the tenant's own
-are empty. So after a crash, the same move or any other finishes the job.
+Every location (a company and a database) that a move may write to is recorded before it starts, and stays recorded
+until all but the tenant's own are empty. So after a crash, the same move or any other finishes the job.
 """
 
 from collections.abc import Iterable
