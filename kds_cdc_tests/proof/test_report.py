@@ -1,5 +1,6 @@
 """The report as a file: whom it covers, and how it behaves in a browser."""
 
+import re
 from pathlib import Path
 
 from kds_cdc.catalog.tenants import Details
@@ -84,6 +85,14 @@ def test_a_store_is_silent_only_if_others_went_on(any_backends, tmp_path):
     for scope in (choose(backends.state, [], None, None), choose(backends.state, ["south"], None, None)):
         assert report.write(backends, path, scope, days=1).attention == ["south has gone silent"]
         assert "No order since Mon 16 Jun, 10:50" in path.read_text("utf-8")
+
+
+def test_a_very_large_report_links_only_to_the_views_that_it_has(service, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "MAX_STORE_VIEWS", 3)
+    text = report.write(service, tmp_path / "report.html").path.read_text("utf-8")
+    views = set(re.findall(r'id="store-(.*?)"', text))
+    assert len(views) == 3 and views == set(re.findall(r'href="#store-(.*?)"', text))
+    assert all(one in text for one in STORES)
 
 
 def test_an_empty_installation_gets_a_report_that_says_how_to_start(backends, tmp_path):

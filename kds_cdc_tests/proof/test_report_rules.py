@@ -60,6 +60,13 @@ def test_a_station_that_makes_the_others_wait_is_the_one_blamed():
     assert (found.line.label, found.hours, found.also_slow) == ("Bar", (18, 19), ["Fryer", "Grill"])
 
 
+def test_one_bad_hour_at_a_station_does_not_hide_a_store_that_is_slow_all_day():
+    both = store("a", slow(["Grill"], [19]))
+    both.whole = store("a", lambda *_: 0.45).whole
+    (found,) = findings([both, store("b")])
+    assert (found.headline, found.also_slow) == ("a: orders are slow all day", ["Grill"])
+
+
 def test_a_station_that_takes_longer_everywhere_is_no_finding():
     assert headlines(*(store(name, slow(["Grill"], HOURS, 0.4)) for name in "abc")) == []
 

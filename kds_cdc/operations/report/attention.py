@@ -165,11 +165,17 @@ def _strongest(candidates: Iterable[Finding]) -> list[Finding]:
 
 def _said_once(found: list[Finding]) -> Iterator[Finding]:
     """One finding for a store's bad hours. A slow station delays whole orders, and can make others wait for it."""
+    at_stations = [one for one in found if not one.is_of_whole_orders]
 
     def slow_stations(during: Finding) -> set[str]:
-        return {one.line.label for one in found if one.line and not one.is_of_whole_orders and one.overlaps(during)}
+        return {one.line.label for one in at_stations if one.line and one.overlaps(during)}
 
-    for kept in _strongest(one for one in found if not (one.is_of_whole_orders and len(slow_stations(one)) == 1)):
+    def is_one_stations_doing(whole: Finding) -> bool:
+        causes = (one for one in at_stations if one.overlaps(whole) and one.excess >= whole.excess / 2)
+        return any(len(slow_stations(whole)) == 1 or one.evidence >= whole.evidence for one in causes)
+
+    general = [one for one in found if one.is_of_whole_orders and not is_one_stations_doing(one)]
+    for kept in general + _strongest(one for one in at_stations if not any(map(one.overlaps, general))):
         yield replace(kept, also_slow=sorted(slow_stations(kept) - {kept.line.label if kept.line else ""}))
 
 

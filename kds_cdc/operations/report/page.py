@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from humanize import naturaldelta
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kds_cdc.backends import Backends
@@ -15,10 +17,14 @@ from kds_cdc.errors import InputError
 from kds_cdc.operations.health.status import Status, default_max_lag, status
 from kds_cdc.operations.report import attention, charts, figures, silence
 from kds_cdc.operations.report.charts import Chart, Mark, duration
-from kds_cdc.operations.report.figures import Kitchens, Measures, Rate, Tickets
+from kds_cdc.operations.report.figures import Kitchens, Line, Measures, Rate, Tickets
 from kds_cdc.operations.report.scope import EVERY_STORE, Scope
 
 DEFAULT_DAYS = 28
+MAX_STORE_VIEWS = 500
+"""Each adds about 15 kB to the page."""
+LEAST_IN_A_CELL = 5
+"""A heat map leaves the share of fewer tickets unpainted."""
 _BINS = 24
 _TONES = {"waiting": "warning", "quarantined": "critical", "duplicate": "quiet", "ignored": "quiet"}
 _MEDIAN_AND_P90 = ("", "light")
@@ -44,6 +50,9 @@ def write(backends: Backends, path: Path, scope: Scope = EVERY_STORE, days: int 
     if kitchens:
         quiet, found = silence.find(backends, kitchens.stores), attention.findings(stores)
         values |= {"stores": stores, "silence": quiet, "findings": found, **_kitchen_charts(kitchens, target)}
+        urgent = [*(one.store for one in quiet.silent), *(one.store for one in found), *stores]
+        viewed = dict.fromkeys(store.tenant_id for store in urgent if len(kitchens.stores) > 1)
+        values["viewed"] = dict.fromkeys(islice(viewed, MAX_STORE_VIEWS))
         headlines = [*(f"{one.store.name} has gone silent" for one in quiet.silent), *(one.headline for one in found)]
     if health:
         values["health_charts"] = _health_charts(health, default_max_lag(backends.settings))
@@ -64,13 +73,21 @@ def _render(values: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"duration": duration, "number": charts.number, "share": charts.share, "day": _day}
-    environment.filters |= {"total": lambda rates: Rate.total(list(rates)), "opening_hours": _opening_hours}
+    environment.filters |= {"total": lambda rates: Rate.total(list(rates)), "busy_hours": _busy_hours}
+    environment.filters["roughly"] = naturaldelta
     environment.globals |= {**values, "written_at": now(), "rule": attention, "habit_days": silence.HABIT_DAYS}
+    environment.globals |= {"least_in_a_cell": LEAST_IN_A_CELL, "max_store_views": MAX_STORE_VIEWS}
     return environment.get_template("page.html").render()
 
 
 def _day(day: date) -> str:
     return f"{day.day} {day:%b}"
+
+
+def _busy_hours(lines: Iterable[Line]) -> list[int]:
+    """A heat map's columns. Stray tickets before opening and after closing would narrow the others."""
+    counts = [(hour, one.late.of) for line in lines for hour, one in line.by_hour.items() if one.late.of]
+    return _opening_hours({hour for hour, count in counts if count >= LEAST_IN_A_CELL} or dict(counts))
 
 
 def _opening_hours(hours: Collection[int]) -> list[int]:
@@ -88,10 +105,8 @@ def _kitchen_charts(kitchens: Kitchens, target: int) -> dict[str, Any]:
     def daily(groups: Mapping[date, Tickets | Measures]) -> list[tuple[str, Tickets | Measures]]:
         return [(_day(day), groups.get(day, Measures())) for day in days]
 
-    hours = _opening_hours(kitchens.by_hour)
-    hourly = [(f"{hour:02d}", kitchens.by_hour.get(hour, Tickets())) for hour in hours]
+    hourly = [(f"{hour:02d}", kitchens.by_hour.get(hour, Tickets())) for hour in _opening_hours(kitchens.by_hour)]
     return {
-        "hours": hours,
         "orders_by_hour": _orders(hourly),
         "histogram": _histogram(kitchens.overall.finished, target),
         "orders_by_day": lambda groups: _orders(daily(groups)),
