@@ -19,6 +19,12 @@ KDS_CDC = Path(sys.executable).with_name("kds-cdc")
 PATIENCE_SECONDS = 180
 # Dagster's UI asks other hosts for news and fonts.
 ONLY_LOOPBACK = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+_AROUND = """elements => {
+  const boxes = elements.map(element => element.getBoundingClientRect()), margin = 8;
+  const x = Math.min(...boxes.map(box => box.left)) - margin, y = Math.min(...boxes.map(box => box.top)) - margin;
+  const right = Math.max(...boxes.map(box => box.right)), bottom = Math.max(...boxes.map(box => box.bottom));
+  return { x, y, width: right + margin - x, height: bottom + margin - y };
+}"""
 
 
 def draw_report(browser: Browser, report: Path) -> None:
@@ -35,12 +41,14 @@ def draw_report(browser: Browser, report: Path) -> None:
 
 
 def draw_assets(browser: Browser, address: str) -> None:
-    page = browser.new_page(viewport={"width": 1600, "height": 900})
+    """The graph alone. In a narrower window, Dagster draws its assets without their details."""
+    page = browser.new_page(viewport={"width": 2600, "height": 900})
     page.set_default_timeout(PATIENCE_SECONDS * 1000)
     page.goto(f"{address}/asset-groups")
-    page.get_by_text("landing_raw", exact=True).first.wait_for()
-    page.wait_for_timeout(8000)
-    page.screenshot(path=HERE / "assets.png")
+    assets = page.locator("foreignObject")
+    assets.filter(has_text="export").get_by_text("100% filled").wait_for()
+    page.wait_for_timeout(2_000)  # for the zoom to come to rest
+    page.screenshot(path=HERE / "assets.png", clip=assets.evaluate_all(_AROUND))
 
 
 @contextmanager
