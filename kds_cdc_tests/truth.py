@@ -3,7 +3,7 @@
 import io
 import json
 from collections import Counter, defaultdict
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from fnmatch import fnmatchcase
 
@@ -51,13 +51,16 @@ def differences(backends, capture):
     if not isinstance(capture, Capture):
         capture = named(capture)
     source = {table: capture.truth(table) for table in CURATED}
-    return compare(backends, source, capture.companies, capture.exempt)
+    stopwatch = capture.folder / "tickets.ndjson"
+    tickets = list(map(json.loads, stopwatch.read_text().splitlines())) if stopwatch.exists() else None
+    return compare(backends, source, capture.companies, capture.exempt, tickets)
 
 
-def compare(backends, source, companies, exempt=()):
-    """`source` has each table's rows by guid in lower case."""
-    kitchen = _Kitchen(source)
-    found = list(_outcomes(backends))
+def compare(backends, source, companies, exempt=(), tickets=None):
+    """`source` has each table's rows by guid in lower case. `tickets` says what happened to each order, if known."""
+    kitchen = _Kitchen(source, tickets)
+    found = [*_outcomes(backends), *(_happened(backends, tickets) if tickets else ())]
+    found += _export(backends, "item_status_changes", query(backends, "SELECT * FROM curated.item_status_changes"))
     for table in CURATED:
         curated = query(backends, f"SELECT * FROM curated.{CURATED[table][0]}")
         found += _staging(backends, kitchen, table)
@@ -67,8 +70,8 @@ def compare(backends, source, companies, exempt=()):
 
 
 class _Kitchen:
-    def __init__(self, source):
-        self.source = source
+    def __init__(self, source, tickets=None):
+        self.source, self.tickets = source, tickets
         self.naming = defaultdict(list)
         for key, item in source["items"].items():
             self.naming[(item.get("item_bump_guid") or "").lower()].append(key)
@@ -103,6 +106,9 @@ class _Kitchen:
         return {key: row for key, row in self.source[table].items() if self.is_live(table, key)}
 
     def ticket_seconds(self):
+        """Local times tell only while the clocks do not change."""
+        if self.tickets:
+            return {ticket["order_guid"]: ticket["ticket_seconds"] for ticket in self.tickets}
         done = defaultdict(int)
         for key, bump in self.live("item_bumps").items():
             for item in self.live_parents("item_bumps", key) if bump["status"] == 2 else []:
@@ -118,6 +124,20 @@ def _outcomes(backends):
     counts = backends.state.outcomes()
     if counts.pop("landed") != sum(counts.values()) or counts["pending"] or min(counts.values()) < 0:
         yield "outcomes", f"do not add up: {backends.state.outcomes()}"
+
+
+def _happened(backends, tickets):
+    names = {
+        "ticket_seconds": "ticket_seconds",
+        "recalls": "recall_count",
+        "voided": "is_voided",
+        "purged": "is_purged",
+    }
+    rows = query(backends, "SELECT * FROM curated.kitchen_orders")
+    wanted = Counter((one["order_guid"], *(one[name] for name in names)) for one in tickets)
+    found = Counter((row["order_guid"], *(row[name] for name in names.values())) for row in rows)
+    yield from ((f"kitchen_orders/{row[0]}/-", f"lacks {row}") for row in wanted - found)
+    yield from ((f"kitchen_orders/{row[0]}/-", f"should not have {row}") for row in found - wanted)
 
 
 def _is_same(wanted, found):
@@ -177,8 +197,10 @@ def _export(backends, name, curated):
         tuple(row.values()) for row in curated
     ):
         yield f"export/{name}", f"has {len(files)} rows that differ from the {len(curated)} curated ones"
+    details = backends.state.tenants.details()
     for key, row in files:
-        created = row["created_at_local"] or row["created_at"] or datetime(1970, 1, 1)
+        local, day_start = row["created_at_local"], timedelta(seconds=details[row["tenant_id"]].day_starts_seconds)
+        created = local - day_start if local else row["created_at"] or datetime(1970, 1, 1)
         folder = f"curated/company_id={row['company_id']}/tenant_id={row['tenant_id']}/entity={name}/dt={created:%F}/"
         if not key.startswith(folder):
             yield f"export/{name}", f"{key} holds a row of {folder}"

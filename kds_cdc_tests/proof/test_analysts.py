@@ -8,8 +8,10 @@ import pytest
 import sqlglot
 
 from kds_cdc.backends import Backends
+from kds_cdc.catalog.curated_tables import TENANTS_COLUMNS, of_declared
 from kds_cdc.catalog.staging_columns import METADATA
 from kds_cdc.kitchen.curated_tables import KITCHEN_TABLES
+from kds_cdc.kitchen.entities import DEVICES
 from kds_cdc.kitchen.views import LIVE, VIEWS
 from kds_cdc.operations.report import figures
 from kds_cdc.operations.report import page as report
@@ -37,7 +39,8 @@ def percentile(values, tenth):
 
 
 def test_the_views_give_the_sources_own_figures(any_backends, request):
-    backends = Backends(Settings(ticket_target_seconds=7_200))
+    """The capture's rows are dated months before it was recorded, and none of its deletes is meant as a purge."""
+    backends = Backends(Settings(ticket_target_seconds=7_200, purge_after_seconds=10**9))
     register(backends, SERVICE.companies)
     feed(backends, SERVICE.bodies)
     hours = defaultdict(list)
@@ -53,7 +56,7 @@ def test_the_views_give_the_sources_own_figures(any_backends, request):
         assert found == pytest.approx([len(tickets), percentile(done, 5), percentile(done, 9), share])
 
     with backends.warehouse.read("kds", STORE) as session:
-        for name in (*LIVE, *VIEWS):
+        for name in (*LIVE, *VIEWS, "tenants"):
             assert session.rows(f"SELECT DISTINCT tenant_id FROM curated.{name}") == [(STORE,)]
     with backends.warehouse.read("kds") as session:
         catalog = session.tables()
@@ -66,7 +69,7 @@ def test_the_views_give_the_sources_own_figures(any_backends, request):
     if backends.lake.is_remote:
         request.getfixturevalue("redshift_rig").add_user("ann")
         (granted,) = grants.grant(backends, SERVICE.companies[STORE], ["ann"])
-        assert set(granted.views) == {*TABLES, "devices", *LIVE, *VIEWS}
+        assert set(granted.views) == {*TABLES, "devices", "tenants", *LIVE, *VIEWS}
 
 
 def test_stations_voids_and_gaps_are_counted(backends):
@@ -184,6 +187,8 @@ def test_the_data_dictionary_has_every_column_as_the_model_describes_it():
         return {(name, str(one.type), one.description) for name, one in columns.items()}
 
     assert rows("Staging") == model(METADATA)
+    assert rows("`curated.tenants`") == model(TENANTS_COLUMNS)
+    assert rows("Declared tables") == model(of_declared(DEVICES).columns)
     for name, table in TABLES.items():
         assert rows("Curated tables", f"`curated.{name}`") == model(table.columns)
         assert table.grain in sections[f"`curated.{name}`"]

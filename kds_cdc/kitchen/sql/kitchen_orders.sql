@@ -32,7 +32,7 @@ LEFT JOIN (
 ) AS v ON v.tenant_id = o.tenant_id AND v._parent_key = o._key
 LEFT JOIN (
     SELECT b.tenant_id, b.order_guid, COUNT(*) AS recall_count
-    FROM (SELECT DISTINCT tenant_id, order_guid, _key FROM bump_facts) AS b
+    FROM (SELECT DISTINCT tenant_id, order_guid, _key FROM bump_facts WHERE item_key IS NOT NULL) AS b
     JOIN bump_changes AS c ON c.tenant_id = b.tenant_id AND c._key = b._key AND c.is_recall
     GROUP BY 1, 2
 ) AS r ON r.tenant_id = o.tenant_id AND r.order_guid = o._key
