@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet -c constraints.txt
+# Twice quiet: pip prints only its errors.
+PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet --quiet -c constraints.txt
 # Stamps: the program alone, and the program with the tools that test and check it.
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
