@@ -41,13 +41,13 @@ def draw_report(browser: Browser, report: Path) -> None:
 
 
 def draw_assets(browser: Browser, address: str) -> None:
-    """The graph alone. In a narrower window, Dagster draws its assets without their details."""
-    page = browser.new_page(viewport={"width": 2600, "height": 900})
+    """The graph alone. In a wider window, Dagster adds details that are too small to read in the README."""
+    page = browser.new_page(viewport={"width": 1600, "height": 900}, device_scale_factor=1.5)
     page.set_default_timeout(PATIENCE_SECONDS * 1000)
     page.goto(f"{address}/asset-groups")
     assets = page.locator("foreignObject")
-    assets.filter(has_text="export").get_by_text("100% filled").wait_for()
-    page.wait_for_timeout(2_000)  # for the zoom to come to rest
+    assets.filter(has_text="export").wait_for()
+    page.wait_for_timeout(8_000)  # for each asset's status to arrive, and the zoom to come to rest
     page.screenshot(path=HERE / "assets.png", clip=assets.evaluate_all(_AROUND))
 
 

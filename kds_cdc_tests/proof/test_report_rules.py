@@ -80,8 +80,9 @@ def test_a_few_late_tickets_are_no_finding():
     assert headlines(store("a", slow(["Bar"], [15], 1), tickets=3), store("b")) == []
 
 
-def test_a_small_difference_is_no_finding_however_many_tickets_show_it():
-    assert headlines(store("a", slow(STATIONS, HOURS, 0.18), tickets=10_000), store("b", tickets=10_000)) == []
+@pytest.mark.parametrize(("share", "norm"), [(0.18, 0.01), (0.24, 0.15), (0.44, 0.3)])
+def test_a_small_share_or_difference_is_no_finding_however_many_tickets_show_it(share, norm):
+    assert headlines(store("a", lambda *_: share, tickets=10_000), store("b", lambda *_: norm, tickets=10_000)) == []
 
 
 def test_luck_gives_no_finding_in_a_large_fleet_and_does_not_hide_a_real_one():

@@ -14,6 +14,8 @@ from kds_cdc.operations.report.figures import Line, Rate, Store
 LEAST_TICKETS = 20
 """In what is judged, and in what it is compared with."""
 LEAST_RATIO = 1.5
+LEAST_LATE_SHARE = 0.20
+"""Below it, a kitchen is meeting its target well enough, whatever the others do."""
 LEAST_LATE_GAP = 0.10
 LEAST_OTHER_GAP = 0.03
 """Voids, recalls and unfinished orders are rarer than late tickets, so a smaller excess matters."""
@@ -133,7 +135,7 @@ def _windows(line: Line) -> Iterator[tuple[tuple[int, ...], Rate]]:
 
 def _slow(store: Store, line: Line, hours: tuple[int, ...], rate: Rate, peers: _Peers, needed: float) -> Finding | None:
     """The window against the first of its norms that it clearly exceeds."""
-    if rate.cases < LEAST_LATE_GAP * rate.of:
+    if rate.cases < LEAST_LATE_SHARE * rate.of:
         return None
     is_whole = line is store.whole
 

@@ -22,7 +22,7 @@ from kds_cdc.operations.report.scope import EVERY_STORE, Scope
 
 DEFAULT_DAYS = 28
 MAX_STORE_VIEWS = 500
-"""Each adds about 15 kB to the page."""
+"""Each adds about 18 kB for 28 days to the page."""
 LEAST_IN_A_CELL = 5
 """A heat map leaves the share of fewer tickets unpainted."""
 _BINS = 24
