@@ -21,7 +21,7 @@ Set each as the variable `KDS_CDC_<NAME>`, or as a key of `kds-cdc.toml` in the 
 variable, write lists and tables as JSON. The standard AWS variables apply too, `AWS_ENDPOINT_URL` among them.
 
 ```toml
-ignored_tables = ["devices"]
+ignored_tables = ["audit_log"]
 
 [column_types]
 "orders.total" = "decimal(10,2)"

@@ -8,11 +8,12 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.state import tables
 from kds_cdc.catalog.batches import Layer, unobserved
 from kds_cdc.errors import StatementError, UnavailableError
+from kds_cdc.layers.tenant_raw import adoption
 from kds_cdc.layers.tenant_raw.promotion import promote
 from kds_cdc.scheduling.runner import MAX_FAILURES_IN_A_ROW, STAGES
 from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
-from kds_cdc.support.warehouse_tables import prepared
+from kds_cdc.support.migration import prepared
 from kds_cdc_tests.captures import register
 from kds_cdc_tests.delivery.checks import assert_recovers
 from kds_cdc_tests.delivery.story import Story
@@ -94,6 +95,7 @@ def test_load_files_that_redshift_cannot_read_at_all_are_an_outage(production, r
 )
 def test_a_broken_shared_table_is_an_outage(any_backends, attempts, table, column, layer):
     land_orders(any_backends)
+    adoption.ensure(any_backends, unobserved)
     with prepared(any_backends, "kds") as (session, _):
         session.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
     assert_outage(any_backends, f"No tenant can get through {layer}")

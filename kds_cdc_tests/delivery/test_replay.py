@@ -9,7 +9,7 @@ from kds_cdc.scheduling.replay import plan, replay
 from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import feed, register
-from kds_cdc_tests.delivery.checks import assert_recovers, assert_settled, catalog, delete, kept_keys
+from kds_cdc_tests.delivery.checks import assert_recovers, assert_settled, delete, kept_keys, tables
 from kds_cdc_tests.delivery.story import BINLOG, STORES, Story
 from kds_cdc_tests.rig.crashes import Crash, How, When, Worker
 from kds_cdc_tests.truth import execute, query
@@ -155,9 +155,9 @@ def test_a_column_that_is_declared_anew_survives_a_replay_that_dies_after_removi
 
     worker = Worker(backends.settings, on_write=die_after_the_removal)
     worker.run(work)
-    assert "extra_0" not in catalog(backends)["staging.kds_orders"]
+    assert "extra_0" not in tables(backends)["staging.kds_orders"]
     assert_recovers(any_story)
-    assert str(catalog(backends)["staging.kds_orders"]["extra_0"]) == "double"
+    assert str(tables(backends)["staging.kds_orders"]["extra_0"]) == "double"
 
 
 def test_a_column_that_is_now_dropped_leaves_staging_only_in_a_replay_of_every_tenant(story, caplog):
@@ -167,4 +167,4 @@ def test_a_column_that_is_now_dropped_leaves_staging_only_in_a_replay_of_every_t
     assert (servers(backends)["west-0"], servers(backends)["north-0"]) == (None, "Sam")
     assert "all tenants" in caplog.text
     assert replay(backends, RAW, unobserved) == {}
-    assert "server_name" not in catalog(backends)["staging.kds_orders"]
+    assert "server_name" not in tables(backends)["staging.kds_orders"]

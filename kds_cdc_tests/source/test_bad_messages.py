@@ -51,7 +51,7 @@ def bad_messages(log):
                 SECRET,
             )
         ],
-        "unsupported_table": [log.send(table, row) for table in ("devices", "../orders", "o'; --", "a\0\n\\.", None)],
+        "unsupported_table": [log.send(table, row) for table in ("fryers", "../orders", "o'; --", "a\0\n\\.", None)],
         "unknown_operation": [log.send("orders", row, op) for op in ("m", "U", "", None, 5)],
         "missing_key": [
             *(log.send("orders", image) for image in (None, {}, {"store_guid": "a"}, {"guid": "good"})),

@@ -49,7 +49,7 @@ def test_a_capture_in_the_vendors_shape_converges(backends, item_guid, parts):
         for table in CURATED
     }
     assert compare(backends, source, companies) == []
-    assert set(causes(backends)) == {("quarantined", "unsupported_table")}
+    assert not causes(backends)
 
 
 def test_a_bump_finds_its_item_in_every_arrival_order(backends, log):

@@ -7,7 +7,7 @@ import pytest
 from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.backends.state import State
 from kds_cdc.backends.state.batches import REPLACED
-from kds_cdc.backends.state.index import HEADS
+from kds_cdc.backends.state.index import LATEST
 from kds_cdc.catalog.batches import Batch, Layer, Status, new_batch_id, now
 from kds_cdc.catalog.messages import Origin
 from kds_cdc.catalog.tenants import Tenant
@@ -137,7 +137,7 @@ def test_heads_come_back_as_they_were_whatever_their_text(state):
     keys = [text or f"key {n}" for n, text in enumerate(texts)]
     numbers = [None, 0, -1, (1 << 63) - 1] * 3
     values = {pl.String: texts, pl.Int64: numbers, pl.Boolean: [True, False, None] * 4}
-    heads = pl.DataFrame({name: values[type(dtype)] for name, dtype in HEADS.items()}, HEADS)
+    heads = pl.DataFrame({name: values[type(dtype)] for name, dtype in LATEST.items()}, LATEST)
     heads = heads.with_columns(id=pl.lit(None, pl.Int64), table=pl.lit("items"), key=pl.Series(keys))
     state.index.put_latest(heads)
     for row in heads.drop("id").iter_slices(1):
