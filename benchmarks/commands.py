@@ -32,7 +32,7 @@ def _time_all(stream):
         results = {name: middle([kds(*arguments) for _ in range(3)]) for name, arguments in quick.items()}
         slow = {
             "verify": ["verify"],
-            "quarantine redrive": ["quarantine", "redrive", "--table", "devices"],
+            "tables": ["tables"],
             "report": ["report", "--output", folder / "report.html"],
             "replay one tenant from tenant_raw": ["replay", "--from", "tenant_raw", "--tenant", tenant],
             **{f"replay from {layer}": ["replay", "--from", layer] for layer in ("curated", "tenant_raw", "landing")},

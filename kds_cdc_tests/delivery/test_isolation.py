@@ -8,8 +8,9 @@ from sqlalchemy import update
 
 from kds_cdc.backends.state import tables
 from kds_cdc.catalog.batches import Layer, now, unobserved
-from kds_cdc.errors import UnavailableError
+from kds_cdc.errors import KdsError, UnavailableError
 from kds_cdc.layers.tenant_raw.promotion import promote
+from kds_cdc.operations.tenants import move
 from kds_cdc.scheduling.replay import replay
 from kds_cdc.scheduling.sweep import due_shards, sweep
 from kds_cdc_tests.commands import kds, kds_json
@@ -102,6 +103,17 @@ def test_a_replay_from_landing_delivers_the_files_that_it_supersedes(story):
     assert replay(story.backends, Layer.LANDING_RAW, unobserved) == {}
     assert_recovers(story, replayed=True)
     assert keys(story.backends.lake, "undelivered/") == set()
+
+
+def test_a_tenant_moves_only_once_its_raw_files_are_delivered(story):
+    backends = story.backends
+    with folders_denied(wests("raw")):
+        assert_only_west_stops(story, "normalized_load")
+        with pytest.raises(KdsError, match="west"):
+            move.move(backends, move.target(backends, "west", "other", None), unobserved)
+    assert_recovers(story)
+    assert move.move(backends, move.target(backends, "west", "other", None), unobserved) == {}
+    assert not [key for key in keys(backends.lake) if WEST in key or key.startswith("undelivered/")]
 
 
 def test_a_crash_at_any_write_of_a_delivery_loses_and_strands_nothing(story):

@@ -50,8 +50,7 @@ def test_registering_tenants_adds_their_partitions_at_once(instance):
         assert "zed-1" in kds("tenants", "add", "zed-1", "another", *options, status=1).stderr
 
 
-def test_waiting_and_quarantined_messages_are_reported_and_are_no_failure(instance, monkeypatch):
-    monkeypatch.setenv("KDS_CDC_IGNORED_TABLES", '["devices"]')
+def test_waiting_and_quarantined_messages_are_reported_and_are_no_failure(instance):
     result = kds("ingest", "-", input=gzip.decompress(EVENTS.read_bytes()) + b"not json\n")
     assert "Messages waiting" in result.stderr and "Messages quarantined: 1." in result.stderr
     assert "kds-cdc run" in kds("tenants", "import", SHEET).stdout

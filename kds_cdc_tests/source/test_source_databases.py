@@ -3,6 +3,7 @@
 import shutil
 
 from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.layers.tenant_raw import source_databases
 from kds_cdc.scheduling.replay import replay
 from kds_cdc_tests.captures import feed, register
 from kds_cdc_tests.commands import kds_json
@@ -69,3 +70,16 @@ def test_another_database_can_be_ignored(home):
     register(backends, STORES)
     feed(backends, [log.order("live"), *from_the_copy(log)])
     assert (outcomes(backends), held(backends)) == ({"promoted": 1, "ignored": 3}, [])
+
+
+def test_an_installation_without_the_record_keeps_every_database_that_it_has_loaded(home):
+    backends, log = reconfigured(source_databases=["kds", "second"]), Binlog()
+    register(backends, STORES)
+
+    def order(guid, database):
+        return log.send("orders", {"guid": guid, "store_guid": "a"}, db=database)
+
+    feed(backends, [order("o1", "kds"), order("o2", "second")])
+    backends.landing.delete([source_databases.KEY])
+    feed(backends := reconfigured(), [order("o3", "third"), order("o4", "second")])
+    assert staged(backends, "orders").keys() == {"o1", "o2", "o4"}
