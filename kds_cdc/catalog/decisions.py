@@ -19,5 +19,7 @@ class Decision(msgspec.Struct, kw_only=True):
     decided_at: datetime = msgspec.field(default_factory=now)
     discarded: list[tuple[str, int]] = []
     """Messages never to apply, by landing id and offset."""
+    erased_rows: dict[str, list[str]] = {}
+    """The keys of rows whose personal columns must stay empty, by `erased_rows.label`."""
     erased: list[str] = []
-    """Customers, and their orders, whose personal columns must stay empty. By guid in lower case."""
+    """The same in records of the first release: the guids of customers and of their orders, in one list."""

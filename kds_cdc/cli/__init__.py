@@ -32,6 +32,7 @@ COMMANDS: list[str] = [
     "trace",
     "lineage",
     "quarantine",
+    "tables",
     "schema",
     "housekeeping",
     "doctor",

@@ -7,19 +7,24 @@ _EXAMPLE_LAKE = "s3://LAKE_BUCKET/"
 
 @click.command()
 @click.option("--database", default="kds_cdc", show_default=True, help="The Athena database to put the tables in.")
+@click.option("--replace", is_flag=True, help="Drop each table first, to refresh its columns. No file is deleted.")
 @json_option
-def athena(database: str, as_json: bool) -> None:
+def athena(database: str, replace: bool, as_json: bool) -> None:
     """Print Athena DDL for the export.
 
     Run the statements one at a time. Athena sees a new store or day only after MSCK REPAIR TABLE, so schedule those.
+    A table has the columns that the source has shown so far. When they change, run the statements of --replace.
     """
-    from kds_cdc.operations.sharing.athena import statements
+    from kds_cdc.operations.sharing.athena import left_out, statements
 
     backends = load_backends()
     lake = backends.lake
     if not lake.is_remote:
         warn(f"Athena cannot read a local lake, so this shows {_EXAMPLE_LAKE}. Set KDS_CDC_LAKE_URL.")
-    found = statements(backends.catalog, lake.url() if lake.is_remote else _EXAMPLE_LAKE, database)
+    staged, url = backends.state.columns.all(), lake.url() if lake.is_remote else _EXAMPLE_LAKE
+    found = statements(backends.catalog, staged, url, database, replace=replace)
+    if names := left_out(backends.catalog, staged):
+        warn(f"These columns are left out, because Athena needs plain names: {', '.join(names)}")
     if as_json:
         print_json({"statements": found})
     else:

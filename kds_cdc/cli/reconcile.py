@@ -37,8 +37,8 @@ def reconcile(
 ) -> None:
     """Compare staging with extracts of the source.
 
-    DIR holds orders, items, item_bumps and customers, each as .ndjson, .csv or .parquet. With --taken-at, rows that
-    the feed has changed since are left out. Exits 1 on drift, and 2 if it could not compare.
+    DIR has a file for each table, built in or declared, like orders.ndjson, items.csv or payments.parquet. With
+    --taken-at, rows that the feed has changed since are left out. Exits 1 on drift, and 2 if it could not compare.
     """
     from kds_cdc.errors import KdsError
     from kds_cdc.operations.proof import reconcile as operation
@@ -82,7 +82,7 @@ def _print(found: "Reconciliation") -> None:
     for name, table in found.tables.items():
         if named := list(_named(table)):
             say()
-            print_table(["drift", "guid", "tenant", "columns"], named, name)
+            print_table(["drift", "key", "tenant", "columns"], named, name)
         if left := table.missing.count + table.extra.count + table.differing.count - len(named):
             say(f"{name}: {left:,} more. Raise --limit to name them.")
         if table.differing_columns:

@@ -14,18 +14,21 @@ def schema(as_json: bool) -> None:
 
     Source changes come from the messages' schema blocks. Staging follows them by adding and widening columns.
     """
-    from kds_cdc.operations.health.schema import changes, columns
+    from kds_cdc.operations.health.schema import carried, changes, columns
 
     backends = load_backends()
     tables, changed = columns(backends.state, backends.catalog.entities), changes(backends.state)
+    targets = carried(backends.state, backends.catalog)
     if as_json:
-        print_json({"columns": tables, "changes": changed})
+        print_json({"columns": tables, "carried": targets, "changes": changed})
         return
-    rows = [(table, name, type_) for table, own in tables.items() for name, type_ in own.items()]
+    rows = [
+        (table, name, type_, targets[table].get(name)) for table, own in tables.items() for name, type_ in own.items()
+    ]
     if not rows:
         say("There are no columns yet. They appear with each table's first rows.")
         return
-    print_table(["table", "column", "type"], rows)
+    print_table(["table", "column", "type", "carried to"], rows)
     print_changes(changed, "Changes in")
     if not any(changed.values()):
         say("No column has changed.")

@@ -9,22 +9,23 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("guid")
-@click.option("--table", help="The source table, if several have this guid.")
+@click.argument("key")
+@click.option("--table", help="The source table, if several have this key.")
 @click.option("--contents", is_flag=True, help="Also print the messages and the staged row. They may be personal.")
 @click.option("--all", "exhaustive", is_flag=True, help="Search the whole history, and list every message.")
 @json_option
-def trace(guid: str, table: str | None, contents: bool, exhaustive: bool, as_json: bool) -> None:
+def trace(key: str, table: str | None, contents: bool, exhaustive: bool, as_json: bool) -> None:
     """Follow one row to the export, or say why it is missing.
 
-    GUID is that of an order, item, bump or customer, in any letter case.
+    KEY is the row's guid or other key, in any letter case. Join the parts of a composite key with commas.
     """
     from kds_cdc.operations.tracing import trace as operation
 
     backends = load_backends()
-    if table is not None and table not in backends.catalog.entities:
-        raise click.BadParameter(f"choose from {', '.join(backends.catalog.entities)}.", param_hint="--table")
-    found = operation.trace(backends, guid, table, contents=contents, exhaustive=exhaustive)
+    if table is not None and table.lower() not in backends.catalog.entities:
+        advice = f"choose from {', '.join(backends.catalog.entities)}. `kds-cdc tables` shows how to declare another."
+        raise click.BadParameter(advice, param_hint="--table")
+    found = operation.trace(backends, key, table, contents=contents, exhaustive=exhaustive)
     if as_json:
         print_json(found)
         return

@@ -1,6 +1,6 @@
 """What operators have decided. Promotion fills these tables from the control records in landing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sqlalchemy import select
@@ -9,6 +9,10 @@ from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.held import MessageId
 from kds_cdc.backends.state.tables import decisions, discards, erasures
 from kds_cdc.catalog.decisions import Decision
+
+CUSTOMERS_AND_ORDERS = ""
+"""The label of erased guids that were recorded without their table."""
+_AFTER_LABEL = "\x1f"
 
 
 class Decisions:
@@ -28,19 +32,25 @@ class Decisions:
         with self._database.transaction():
             self._database.upsert(decisions, [audit], replace=False)
             self._database.upsert(discards, discarded, replace=False)
-            self.erase(decision.erased)
+            self.erase({CUSTOMERS_AND_ORDERS: decision.erased, **decision.erased_rows})
 
     def newest(self, limit: int) -> list[dict[str, Any]]:
         """The audit records of decisions of every kind, newest first."""
         query = select(decisions).order_by(decisions.c.decided_at.desc()).limit(limit)
         return [row._asdict() for row in self._database.rows(query)]
 
-    def erase(self, guids: Collection[str]) -> None:
-        self._database.upsert(erasures, [{"customer": guid} for guid in guids], replace=False)
+    def erase(self, keys: Mapping[str, Collection[str]]) -> None:
+        """`keys` has each table's under a label of printable text."""
+        entries = [f"{label}{_AFTER_LABEL}{key}" for label, own in keys.items() for key in own]
+        self._database.upsert(erasures, [{"customer": entry} for entry in entries], replace=False)
 
     def discarded(self, landing_ids: Collection[str]) -> list[MessageId]:
         query = select(discards).where(self._database.among(discards.c.landing_id, landing_ids))
         return [(row.landing_id, row.landing_offset) for row in self._database.rows(query)]
 
-    def erased(self) -> list[str]:
-        return self._database.scalars(select(erasures.c.customer))
+    def erased(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for entry in self._database.scalars(select(erasures.c.customer)):
+            label, key = entry.split(_AFTER_LABEL, 1) if _AFTER_LABEL in entry else (CUSTOMERS_AND_ORDERS, entry)
+            found.setdefault(label, set()).add(key)
+        return found

@@ -9,16 +9,15 @@ from kds_cdc.catalog.column_rules import ColumnRules
 from kds_cdc.catalog.column_types import TEXT
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.debezium import frames
+from kds_cdc.support.erased_rows import ErasedRows
 
 
-def protect(entity: Entity, columns: Sequence[pl.Series], rules: ColumnRules, erased: Sequence[str]) -> list[pl.Series]:
+def protect(
+    entity: Entity, columns: Sequence[pl.Series], rules: ColumnRules, erased: ErasedRows | None = None
+) -> list[pl.Series]:
     """Empty what was erased, and drop or hash the columns that the settings name."""
-    if erased and entity.customer_column:
-        links = [one for one in columns if one.name.lower() in (*entity.key, entity.customer_column)]
-        matches = pl.DataFrame([one.cast(pl.String).str.to_lowercase().is_in(list(erased)) for one in links])
-        places = matches.select(pl.any_horizontal(pl.all())).to_series().arg_true()
-        if not places.is_empty():
-            columns = [_emptied(one, places) if entity.is_personal(one.name) else one for one in columns]
+    if erased and not (places := erased.in_values(entity, columns)).is_empty():
+        columns = [_emptied(one, places) if entity.is_personal(one.name) else one for one in columns]
     return [
         _hashed(one, rules.hash_key) if (entity.name, one.name.lower()) in rules.hashed else one
         for one in columns

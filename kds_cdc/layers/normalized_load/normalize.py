@@ -23,6 +23,7 @@ from kds_cdc.layers.normalized_load import load_values, source_schemas
 from kds_cdc.layers.tenant_raw import raw_format
 from kds_cdc.layers.tenant_raw.raw_format import IS_RETRACTION
 from kds_cdc.support.batching import Job
+from kds_cdc.support.erased_rows import ErasedRows
 
 MAX_STAGING_COLUMNS = 1_200
 """Redshift allows 1,600, and workers that widen a table at the same moment can each pass this a little."""
@@ -70,7 +71,7 @@ def normalize(backends: Backends, job: Job, elsewhere: Elsewhere | None = None) 
 
 def _load_files(backends: Backends, job: _Work) -> Iterator[_File | pl.DataFrame]:
     """The files, and then the rejected records."""
-    erased = backends.state.decisions.erased()
+    erased = ErasedRows(backends)
     for entity in backends.catalog.entities.values():
         if not (files := [key for key in job.raw_keys if lake.partition(key, "entity") == entity.name]):
             continue
@@ -110,7 +111,7 @@ def _rows(
     entity: Entity,
     decoded: Iterable[Part],
     retractions: pl.DataFrame,
-    erased: list[str],
+    erased: ErasedRows,
 ) -> pl.DataFrame:
     """One entity's load rows, sorted by tenant."""
     rules = backends.catalog.rules

@@ -9,6 +9,8 @@ from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import staging_name
 from kds_cdc.debezium.source_schemas import AddedColumn, added_columns
 from kds_cdc.layers.normalized_load import load_values
+from kds_cdc.layers.staging import erased_values
+from kds_cdc.support.erased_rows import ErasedRows
 from kds_cdc.support.warehouse_tables import CHANGED_ROWS, Existing
 
 
@@ -17,15 +19,14 @@ def fill(backends: Backends, session: Session, entity: Entity, existing: Existin
 
     History is left as the source sent it, since those versions never had the column.
     """
-    rules, types = (
-        backends.catalog.rules,
-        {name.lower(): type_ for name, type_ in existing[entity.staging_table].items()},
-    )
+    rules, erased = backends.catalog.rules, ErasedRows(backends)
+    types = {name.lower(): type_ for name, type_ in existing[entity.staging_table].items()}
+    erased_values.empty(session, backends.catalog, erased, entity, existing, tenants)
     for column in added_columns(backends.state.columns.source_schemas(entity)):
         name = staging_name(column.name)
-        values = load_values.protect(entity, [pl.Series(column.name, [column.default])], rules, [])
+        values = load_values.protect(entity, [pl.Series(column.name, [column.default])], rules)
         if values and name.lower() in types:
-            older = f"tenant_id IN ({tenants}) AND {_lacks_value(backends, session, entity, column)}"
+            older = f"tenant_id IN ({tenants}) AND {_lacks_value(backends, session, entity, column, erased)}"
             value = _literal(session, values[0].item(), types[name.lower()])
             session.execute(
                 f"INSERT INTO {CHANGED_ROWS.name}"
@@ -34,15 +35,18 @@ def fill(backends: Backends, session: Session, entity: Entity, existing: Existin
             session.execute(f"UPDATE {entity.staging_table} SET {quote(name)} = {value} WHERE {older}")
 
 
-def _lacks_value(backends: Backends, session: Session, entity: Entity, column: AddedColumn) -> str:
+def _lacks_value(backends: Backends, session: Session, entity: Entity, column: AddedColumn, erased: ErasedRows) -> str:
     """A zero date and an erased value are NULL on purpose."""
     name = staging_name(column.name)
     listed = session.literal(f",{name.lower()},")
     conditions = [f"{quote(name)} IS NULL", f"STRPOS(',' || LOWER(COALESCE(_cut_columns, '')) || ',', {listed}) = 0"]
     if column.only_before_ms is not None:
         conditions.append(f"EXTRACT(EPOCH FROM _source_at) <= {column.only_before_ms // 1000}")
-    if entity.is_personal(column.name) and (erased := backends.state.decisions.erased()):
-        conditions.append(f"_key NOT IN ({session.literals(erased)})")
+    if entity.is_personal(column.name) and entity in erased.entities:
+        keys = erased_values.with_descendants(
+            backends.catalog, entity, lambda one: erased_values.is_among(session, erased.keys(one))
+        )
+        conditions.append(f"_key NOT IN ({keys})")
     return " AND ".join(conditions)
 
 

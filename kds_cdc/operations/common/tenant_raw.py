@@ -27,8 +27,11 @@ def kept(backends: Backends, since: datetime | None = None, after: int = 0) -> I
 def records(
     backends: Backends, entity: Entity, since: datetime | None = None, after: int = 0
 ) -> Iterator[pl.DataFrame]:
+    """Records from an earlier declaration of the entity have other keys, and are left out."""
+    declared = backends.state.declarations.all().get(entity.name)
     for some in kept(backends, since, after):
-        for piece in within(_files(some, entity), _PIECE_BYTES, lambda file: file[1]):
+        current = [batch for batch in some if not declared or batch.id > declared.since]
+        for piece in within(_files(current, entity), _PIECE_BYTES, lambda file: file[1]):
             yield raw_format.decode(backends.lake.get([key for key, _ in piece]))
 
 

@@ -30,9 +30,10 @@ def sessions(backends: Backends, tenant_ids: Collection[str] | None = None) -> I
                 yield database, session
 
 
-def everywhere(backends: Backends, sql: str) -> list[Sequence[Any]]:
-    """The rows of a query whose result is small, from every database."""
-    return [row for _, session in sessions(backends) for row in session.rows(sql)]
+def count(backends: Backends, table: str) -> int:
+    """In all databases. One that has yet to be migrated may lack the table."""
+    having = (session for _, session in sessions(backends) if table in session.tables())
+    return sum(session.rows(f"SELECT COUNT(*) FROM {table}")[0][0] for session in having)
 
 
 def pages(

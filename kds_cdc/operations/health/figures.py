@@ -95,6 +95,7 @@ class Figures:
     schema_changes: dict[str, list[dict[str, Any]]]
     rows_with_cut_text: int
     declared_types: int
+    backfilling: list[str]
 
 
 def measure(backends: Backends) -> Figures:
@@ -117,7 +118,18 @@ def measure(backends: Backends) -> Figures:
         {kind: changes[-RECENT_CHANGES:] for kind, changes in schema.changes(state).items()},
         state.history.rows_with_cut_text(),
         len(backends.settings.column_types),
+        backfilling(backends),
     )
+
+
+def backfilling(backends: Backends) -> list[str]:
+    """Declared tables whose earlier messages are being loaded, or will be by the next sweep."""
+    state, catalog = backends.state, backends.catalog
+    adopted = {name: one.identity for name, one in state.declarations.all().items()}
+    declared = (one for one in catalog.entities.values() if not one.is_fixed)
+    new = [one.name for one in declared if adopted.get(one.name) != catalog.identity(one)]
+    has_earlier = new and state.outcomes()["landed"] > state.landing.backlog().rows
+    return sorted({*state.declarations.backfilling(), *(new if has_earlier else ())})
 
 
 def behind(state: State, backlog: list[Queued]) -> list[Behind]:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from humanize import naturaldelta
 
 from kds_cdc.catalog.batches import Layer
-from kds_cdc.catalog.messages import Outcome
+from kds_cdc.catalog.messages import Cause, Outcome
 from kds_cdc.operations.health.figures import Figures, age
 from kds_cdc.operations.health.guidance import GUIDANCE
 
@@ -41,6 +41,7 @@ def findings(figures: Figures, max_lag: float) -> Iterator[Finding]:
     yield from _queue(figures, max_lag)
     yield from _tenants(figures)
     yield from _lag(figures, max_lag)
+    yield from _backfill(figures)
     yield from _held(figures, max_lag)
     yield from _schemaless(figures)
     yield from _news(figures)
@@ -91,13 +92,19 @@ def _lag(figures: Figures, max_lag: float) -> Iterator[Finding]:
         yield Finding(level, "lag", text, "kds-cdc run")
 
 
+def _backfill(figures: Figures) -> Iterator[Finding]:
+    if tables := ", ".join(figures.backfilling):
+        text = f"A backfill is under way for {tables}: messages from before the declaration have yet to be loaded."
+        yield Finding(Level.OK, "backfill", text, "kds-cdc run")
+
+
 def _held(figures: Figures, max_lag: float) -> Iterator[Finding]:
     for held in figures.held:
         is_waiting = held.outcome == Outcome.WAITING
         level = Level.OK if is_waiting and held.oldest_seconds <= max_lag else Level.WARNING
         text = f"{held.messages:,} message(s) are {held.outcome}: {held.cause}. {GUIDANCE[held.cause]}"
         command = f"kds-cdc quarantine list{' --waiting' if is_waiting else ''} --cause {held.cause}"
-        yield Finding(level, held.outcome, text, command)
+        yield Finding(level, held.outcome, text, "kds-cdc tables" if held.cause == Cause.UNSUPPORTED_TABLE else command)
 
 
 def _schemaless(figures: Figures) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ _DECLARE = "Declare the column's type in the `column_types` setting, then redriv
 
 GUIDANCE: dict[str, str] = {
     Cause.UNMAPPED_STORE: "Register the store with `kds-cdc tenants add` or `import`. Its messages then go on unaided.",
-    Cause.MISSING_PARENT: "It goes on when its order or item arrives. If that predates the feed, load a baseline.",
+    Cause.MISSING_PARENT: "It goes on when its parent row arrives. If that predates the feed, load a baseline.",
     Cause.AMBIGUOUS_TENANT: "Items of two stores name this bump. It goes on unaided once the source corrects one.",
     Cause.TOO_LARGE: _DAMAGED,
     Cause.TOO_DEEP: _DAMAGED,
@@ -17,7 +17,10 @@ GUIDANCE: dict[str, str] = {
         "Its detail says what it holds. Have the vendor send Debezium's own JSON, with no transform, other converter or"
         " SNS wrapper. Then discard it."
     ),
-    Cause.UNSUPPORTED_TABLE: "If the table is not needed, add it to the `ignored_tables` setting, then redrive.",
+    Cause.UNSUPPORTED_TABLE: (
+        "`kds-cdc tables` prints a declaration that loads the table. If it is not needed, add it to the"
+        " `ignored_tables` setting, then redrive."
+    ),
     Cause.OTHER_DATABASE: (
         "To load that database too, list both in the `source_databases` setting. Otherwise add `NAME.*` to"
         " `ignored_tables`, then redrive."
@@ -27,8 +30,11 @@ GUIDANCE: dict[str, str] = {
         " repair it with `kds-cdc baseline`. Then discard the message."
     ),
     Cause.UNKNOWN_OPERATION: "Ask the vendor what the operation means. Redrive after an upgrade, or discard it.",
-    Cause.MISSING_KEY: "Have the vendor check binlog_row_image=FULL and any column filters. Then discard it.",
-    Cause.INVALID_KEY: "Have the vendor correct the guid at the source. Then discard the message.",
+    Cause.MISSING_KEY: (
+        "Check the columns in the table's declaration, if it has one. Otherwise have the vendor check"
+        " binlog_row_image=FULL and any column filters, and then discard it."
+    ),
+    Cause.INVALID_KEY: "Have the vendor correct the key at the source. Then discard the message.",
     Cause.UNDECODABLE_VALUE: _DECLARE,
     Cause.UNSAFE_SCHEMA: _DECLARE,
 }

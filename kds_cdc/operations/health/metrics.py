@@ -33,6 +33,7 @@ def prometheus(status: Status) -> str:
 
     states = {name: len(getattr(figures.tenants, name)) for name in ("paused", "failing", "moving", "behind")}
     labelled("tenants", "Tenants in each state.", "state", {"registered": figures.tenants.registered, **states})
+    single("backfilling_tables", "Declared tables whose earlier messages are being loaded.", len(figures.backfilling))
 
     source = figures.source
     single("heartbeat_age_seconds", "Time since a heartbeat landed.", source.heartbeat_age_seconds)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from kds_cdc.backends.state import State
+from kds_cdc.catalog.catalog import Catalog
 from kds_cdc.catalog.column_types import UNKNOWN
 from kds_cdc.catalog.entities import Entity
 
@@ -14,6 +15,18 @@ def columns(state: State, entities: Mapping[str, Entity]) -> dict[str, dict[str,
     return {
         table: {name: str(type_) for name, type_ in state.columns.of(entity).items()}
         for table, entity in entities.items()
+    }
+
+
+def carried(state: State, catalog: Catalog) -> dict[str, dict[str, str]]:
+    """For each source table, the staging columns that reach curated as they are, and where."""
+    staged = state.columns.all()
+    return {
+        table.entity.name: {
+            source: f"{table.table}.{name}"
+            for name, source in table.carried_from(staged.get(table.entity.name, {})).items()
+        }
+        for table in catalog.curated.values()
     }
 
 

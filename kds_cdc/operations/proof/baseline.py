@@ -26,6 +26,7 @@ from kds_cdc.operations.proof.extracts import Extract
 from kds_cdc.operations.proof.formats.form import CsvForm
 from kds_cdc.operations.proof.spool import Spool, spool
 from kds_cdc.scheduling.sweep import sweep
+from kds_cdc.support.erased_rows import ErasedRows
 
 MAX_DELETED_PERCENT = 10
 _MESSAGES_PER_OBJECT = 10_000
@@ -76,6 +77,7 @@ def plan(
     if taken_at and taken_at > now() + _CLOCK_SKEW:
         raise InputError("--taken-at is in the future. It is in UTC, unless it has an offset like +02:00.")
     planned = Plan("baseline --repair" if repairing else "baseline")
+    erased = ErasedRows(backends)  # shared, since it learns of erased parents from their own extract
     with ExitStack() as stack:
         for entity, path in extracts.find(backends, folder).items():
             moment = taken_at or min(datetime.fromtimestamp(path.stat().st_mtime, UTC).replace(tzinfo=None), now())
@@ -87,7 +89,7 @@ def plan(
             if not repairing:
                 rows = sum(len(extract.typed(text, strict=True)[0][0]) for text in _buckets(extract))
                 planned.tables[entity.name] = TablePlan(*described, rows)
-                planned.bodies.append((path, partial(_history, backends, extract, moment)))
+                planned.bodies.append((path, partial(_history, erased, extract, moment)))
                 continue
             writes, deletions = (stack.enter_context(spool(extract.spooled.buckets)) for _ in range(2))
             found = repair.plan(backends, extract, moment, writes, deletions)
@@ -96,7 +98,7 @@ def plan(
             planned.tables[entity.name] = TableRepair(
                 *described, sum(changes), *changes, found.changed_since, found.uncovered
             )
-            planned.bodies.append((path, partial(_corrections, backends, extract, writes)))
+            planned.bodies.append((path, partial(_corrections, erased, extract, writes)))
             planned.bodies.append((path, partial(_deletions, backends, extract, deletions, found.uncovered)))
         yield planned
 
@@ -113,31 +115,32 @@ def apply(backends: Backends, planned: Plan, observer: Observer, reason: str | N
 
 def _require_route(extract: Extract) -> None:
     entity = extract.entity
-    needed = entity.parent_key[0] if entity.parent else entity.store_column
-    if extract.rows and entity.name != BUMPS.name and needed not in extract.columns:  # items can name their bumps
-        raise InputError(f"{extract.path} has no column {needed}, so its rows would have no store.")
+    needed = entity.parent_key if entity.parent else (entity.store_column,)
+    absent = [name for name in needed if name not in extract.columns]
+    if extract.rows and absent and entity.name != BUMPS.name:  # items can name their bumps
+        raise InputError(f"{extract.path} has no column {absent[0]}, so its rows would have no store.")
 
 
 def _buckets(extract: Extract) -> Iterator[pl.DataFrame]:
     return (extract.text(bucket) for bucket in range(extract.spooled.buckets) if extract.rows)
 
 
-def _history(backends: Backends, extract: Extract, taken_at: datetime) -> Iterator[list[bytes]]:
+def _history(erased: ErasedRows, extract: Extract, taken_at: datetime) -> Iterator[list[bytes]]:
     for text in _buckets(extract):
         for rows in text.iter_slices(_MESSAGES_PER_OBJECT):
-            yield _bodies(backends, extract, rows, repair.as_history(rows.height, taken_at))
+            yield _bodies(erased, extract, rows, repair.as_history(rows.height, taken_at))
 
 
-def _corrections(backends: Backends, extract: Extract, writes: Spool) -> Iterator[list[bytes]]:
+def _corrections(erased: ErasedRows, extract: Extract, writes: Spool) -> Iterator[list[bytes]]:
     for text in writes:
         for rows in text.iter_slices(_MESSAGES_PER_OBJECT):
-            yield _bodies(backends, extract, rows, rows[" placing"].struct.unnest())
+            yield _bodies(erased, extract, rows, rows[" placing"].struct.unnest())
 
 
-def _bodies(backends: Backends, extract: Extract, text: pl.DataFrame, placing: pl.DataFrame) -> list[bytes]:
+def _bodies(erased: ErasedRows, extract: Extract, text: pl.DataFrame, placing: pl.DataFrame) -> list[bytes]:
     """What was erased is not landed again. A column with no type yet has only NULLs, and is left to the feed."""
     columns = [one for one in extract.typed(text, strict=True)[0] if extract.columns[one.name].kind is not Kind.UNKNOWN]
-    columns = load_values.protect(extract.entity, columns, ColumnRules(), backends.state.decisions.erased())
+    columns = load_values.protect(extract.entity, columns, ColumnRules(), erased)
     return envelopes.of_rows(extract.entity, columns, placing)
 
 

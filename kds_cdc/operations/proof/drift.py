@@ -21,6 +21,7 @@ from kds_cdc.operations.proof import extracts
 from kds_cdc.operations.proof.extracts import KEY, Extract
 from kds_cdc.operations.proof.formats.form import CsvForm
 from kds_cdc.operations.proof.spool import spool
+from kds_cdc.support.erased_rows import ErasedRows
 
 _METADATA = pl.Schema(
     {
@@ -37,7 +38,7 @@ _CELLS = pl.Schema(_ROWS | dict.fromkeys(("column", "source", "staging"), pl.Str
 
 @dataclass(frozen=True)
 class Drift:
-    """Rows are named by `guid` in lower case and by `tenant_id`."""
+    """Rows are named by `tenant_id`, and by their key in `guid`."""
 
     text: pl.DataFrame
     """The extract's rows in this bucket."""
@@ -52,13 +53,12 @@ class Drift:
 
 @contextmanager
 def read(backends: Backends, entity: Entity, path: Path, form: CsvForm) -> Iterator[Extract]:
-    counts = warehouse_rows.everywhere(backends, f"SELECT COUNT(*) FROM {entity.staging_table}")
-    with extracts.read(backends, entity, path, form, sum(count for (count,) in counts)) as extract:
+    with extracts.read(backends, entity, path, form, warehouse_rows.count(backends, entity.staging_table)) as extract:
         yield extract
 
 
 def compare(backends: Backends, extract: Extract, taken_at: datetime | None) -> Iterator[Drift]:
-    entity, erased = extract.entity, backends.state.decisions.erased()
+    entity, erased = extract.entity, ErasedRows(backends)
     names = {*_METADATA, *map(staging_name, extract.columns)}
     with spool(extract.spooled.buckets) as staged:
         for page in warehouse_rows.pages(backends, entity.staging_table, "_key", names):
@@ -80,7 +80,7 @@ def _drift(
     text: pl.DataFrame,
     staged: pl.DataFrame,
     taken_at: datetime | None,
-    erased: list[str],
+    erased: ErasedRows,
 ) -> Drift:
     is_newer = is_after(taken_at, pl.col("_source_at"), pl.col("_position").is_not_null()) if taken_at else False
     newer = staged.filter(is_newer)["_key"].unique().implode()
@@ -101,7 +101,7 @@ def _drift(
 
 
 def _cells(
-    backends: Backends, extract: Extract, text: pl.DataFrame, staged: pl.DataFrame, erased: list[str]
+    backends: Backends, extract: Extract, text: pl.DataFrame, staged: pl.DataFrame, erased: ErasedRows
 ) -> pl.DataFrame:
     """`text` and `staged` have the same keys in the same order."""
     found = [_CELLS.to_frame()]
@@ -130,7 +130,7 @@ def _cells(
 
 def _spelled_like_null(backends: Backends, extract: Extract, name: str, held: pl.Series) -> pl.Series:
     spelling = pl.Series(name, [extract.null], pl.String)
-    (protected,) = load_values.protect(extract.entity, [spelling], backends.catalog.rules, [])
+    (protected,) = load_values.protect(extract.entity, [spelling], backends.catalog.rules)
     return held.is_in([extract.null, protected.item()]).fill_null(False)
 
 
@@ -144,7 +144,7 @@ def _same(wanted: pl.Series, held: pl.Series) -> pl.Series:
         # A spreadsheet keeps 15 digits, and Debezium sends a FLOAT with digits that MySQL does not print.
         is_float = (held != held.round()) & (wanted.cast(pl.Float32).cast(pl.Float64) == held)
         return is_same | (wanted.is_close(held, rel_tol=1e-14) | is_float).fill_null(False)
-    if common.kind is Kind.TEXT and wanted.name != "guid":
+    if common.kind is Kind.TEXT:
         places = (~is_same & wanted.str.contains(r'^[\[{"]') & held.is_not_null()).arg_true()
         if not places.is_empty():
             is_same.scatter(places, list(map(is_same_json, wanted[places], held[places])))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
@@ -11,8 +11,9 @@ import polars as pl
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.column_types import DOUBLE, TEXT, UNKNOWN, Columns, Kind
 from kds_cdc.catalog.entities import Entity
+from kds_cdc.catalog.staging_columns import RENAMED
 from kds_cdc.catalog.wire_types import NUMBER, UNTYPED, declared_type
-from kds_cdc.debezium.keys import hexed
+from kds_cdc.debezium.keys import hexed, of_columns
 from kds_cdc.debezium.shapes import MAX_COLUMNS
 from kds_cdc.errors import InputError
 from kds_cdc.operations.proof.formats import structured
@@ -50,7 +51,7 @@ class Extract:
             rows = rows.unique([KEY, *self.columns], keep="first", maintain_order=True)
             if not (twice := rows.filter(pl.col(KEY).is_duplicated()).sort(KEY, ROW)).is_empty():
                 raise InputError(
-                    f"{self.path}: rows {twice[ROW][0]} and {twice[ROW][1]} have one guid and different values."
+                    f"{self.path}: rows {twice[ROW][0]} and {twice[ROW][1]} have one key and different values."
                     " Extract the table with a single query."
                 )
         return rows
@@ -108,7 +109,7 @@ def source_columns(backends: Backends, entity: Entity) -> Columns:
     """The columns that the source has now, in lower case: by its newest schema block, or else all that it has shown."""
     if not (schemas := backends.state.columns.source_schemas(entity)):
         hashed = backends.catalog.rules.hashed
-        staged = {name.lower(): type_ for name, type_ in backends.state.columns.of(entity).items()}
+        staged = _staged(backends, entity)
         return {name: UNKNOWN if (entity.name, name) in hashed else type_ for name, type_ in staged.items()}
     return {
         name.lower(): (wire not in (UNTYPED.name, NUMBER.name) and declared_type(wire).column) or UNKNOWN
@@ -116,13 +117,19 @@ def source_columns(backends: Backends, entity: Entity) -> Columns:
     }
 
 
+def _staged(backends: Backends, entity: Entity) -> Columns:
+    return {name.lower().removeprefix(RENAMED): type_ for name, type_ in backends.state.columns.of(entity).items()}
+
+
 def _known_types(backends: Backends, entity: Entity) -> Columns:
     """Staging has a hashed column as text, and a dropped one not at all, so for those only the source can tell."""
-    rules, staged = backends.catalog.rules, backends.state.columns.of(entity)
+    rules, staged = backends.catalog.rules, _staged(backends, entity)
     known = source_columns(backends, entity)
-    known |= {name.lower(): type_ for name, type_ in staged.items() if (entity.name, name.lower()) not in rules.hashed}
+    known |= {name: type_ for name, type_ in staged.items() if (entity.name, name) not in rules.hashed}
     known |= {name: wire.column or UNKNOWN for (table, name), wire in rules.declared.items() if table == entity.name}
-    return known | dict.fromkeys(entity.guid_columns, TEXT)
+    if entity.is_fixed:
+        return known | dict.fromkeys(entity.guid_columns, TEXT)
+    return dict.fromkeys(entity.guid_columns, UNKNOWN) | known
 
 
 def _take(extract: Extract, chunks: Iterator[Chunk], known: Columns) -> None:
@@ -132,16 +139,19 @@ def _take(extract: Extract, chunks: Iterator[Chunk], known: Columns) -> None:
             if (type_ := known.get(one.name, UNKNOWN)).kind is Kind.UNKNOWN:
                 is_string = heading in chunk.strings and one.name not in extract.entity.numbers
                 type_ = DOUBLE if heading in chunk.floats else extract.spelling.inferred(one, is_string=is_string)
+                if one.name in extract.entity.guid_columns and (type_ == DOUBLE or type_.scale):
+                    type_ = TEXT  # an id like 12e34 or 1.10 is no number
                 seen = extract.entity.widened({one.name: extract.columns.get(one.name, UNKNOWN)}, {one.name: type_})
                 extract.columns |= seen
             else:
                 extract.columns[one.name] = extract.spelling.widened(one, extract.columns.get(one.name, type_))
         if len(extract.columns) > MAX_COLUMNS:
             raise InputError(f"{extract.path} has more than {MAX_COLUMNS} columns.")
-        keys = rows["guid"].str.to_lowercase().replace("", None).alias(KEY)
-        rows = rows.with_columns(keys).with_row_index(ROW, extract.rows + 1)
-        if keys.has_nulls():
-            raise InputError(f"{extract.path}, row {rows.filter(keys.is_null())[ROW][0]}: there is no {'guid'}.")
+        rows = rows.with_row_index(ROW, extract.rows + 1)
+        key = replace(extract, columns={name: extract.columns[name] for name in extract.entity.key})
+        rows = rows.with_columns(of_columns(key.typed(rows, strict=True)[0]).alias(KEY))
+        if not (keyless := rows.filter(rows[KEY].is_null())).is_empty():
+            raise InputError(f"{extract.path}, row {keyless[ROW][0]}: there is no {' or '.join(extract.entity.key)}.")
         extract.spooled.add(rows, KEY)
         extract.rows += rows.height
 
@@ -152,7 +162,7 @@ def _named(extract: Extract, rows: pl.DataFrame, known: Columns) -> pl.DataFrame
     names = [name if name in known or (bare := re.sub(r"[ -]", "_", name)) not in known else bare for name in names]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{extract.path} has the column {repeated[0]} twice. Keep one, in one spelling.")
-    if "guid" not in names:
-        raise InputError(f"{extract.path} has no column {'guid'}. Extract the table with SELECT *.")
+    if absent := [name for name in extract.entity.key if name not in names]:
+        raise InputError(f"{extract.path} has no column {absent[0]}. Extract the table with SELECT *.")
     named = (one.alias(name) for one, name in zip(rows, names, strict=True))
     return pl.DataFrame(hexed(one) if one.name in extract.entity.guid_columns else one for one in named)

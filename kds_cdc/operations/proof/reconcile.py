@@ -20,7 +20,7 @@ DEFAULT_LIMIT = 20
 class Rows:
     count: int = 0
     named: list[dict[str, Any]] = field(default_factory=list)
-    """The first few, by guid."""
+    """The first few. `guid` has the row's key, of whatever kind."""
 
     def add(self, count: int, named: Iterable[dict[str, Any]], limit: int) -> None:
         self.count += count

@@ -76,8 +76,8 @@ CHECKS = (
         "erasures_are_applied",
         "warehouse",
         Layer.STAGING,
-        "No erased customer, and no order of theirs, has a personal value.",
-        "Repeat the `kds-cdc erase` that did not finish.",
+        "No erased row has a personal value in staging, history or curated.",
+        "Use `kds-cdc erase --again`.",
     ),
     Check(
         "export_equals_curated",

@@ -1,29 +1,35 @@
 """Athena tables over the export. They read the pointers, so a query never sees a day twice or half written."""
 
 import re
+from collections.abc import Mapping
 
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.catalog import Catalog
-from kds_cdc.catalog.column_types import ColumnType, Kind
+from kds_cdc.catalog.column_types import Columns, ColumnType, Kind
 from kds_cdc.errors import InputError
 
 PARTITIONS = ("company_id", "tenant_id", "dt")
-_TYPES = {Kind.TEXT: "string", Kind.INTEGER: "int"}
+_TYPES = {Kind.TEXT: "string", Kind.UNKNOWN: "string", Kind.INTEGER: "int"}
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_]+")
 
 
-def statements(catalog: Catalog, lake_url: str, database: str) -> list[str]:
-    """Athena runs one statement at a time."""
+def statements(
+    catalog: Catalog, staged: Mapping[str, Columns], lake_url: str, database: str, *, replace: bool = False
+) -> list[str]:
+    """Athena runs one statement at a time. `staged` has each entity's columns so far."""
     if not re.fullmatch(r"[a-z0-9_]{1,255}", database):
         raise InputError("An Athena database is named with lower-case letters, digits and underscores.")
     found = [f"CREATE DATABASE IF NOT EXISTS `{database}`"]
     for name, table in catalog.curated.items():
         # The files hold the partition columns too, but a table may declare each name only once.
         columns = ",\n".join(
-            f"  `{column}` {_type(one.type)} COMMENT {_literal(one.description)}"
-            for column, one in table.columns.items()
-            if column not in PARTITIONS
+            f"  `{column.lower()}` {_type(one.type)} COMMENT {_literal(one.description)}"
+            for column, one in table.described(staged.get(table.entity.name, {})).items()
+            if column not in PARTITIONS and _PLAIN_NAME.fullmatch(column)
         )
         location = f"{lake_url.rstrip('/')}/{lake.POINTER_PREFIX}entity={name}/"
+        if replace:
+            found.append(f"DROP TABLE IF EXISTS `{database}`.`{name}`")
         found.append(
             f"CREATE EXTERNAL TABLE IF NOT EXISTS `{database}`.`{name}` (\n{columns}\n)\n"
             f"COMMENT {_literal(table.grain)}\n"
@@ -34,6 +40,16 @@ def statements(catalog: Catalog, lake_url: str, database: str) -> list[str]:
             f"LOCATION {_literal(location)}"
         )
     return found + [f"MSCK REPAIR TABLE `{database}`.`{name}`" for name in catalog.curated]
+
+
+def left_out(catalog: Catalog, staged: Mapping[str, Columns]) -> list[str]:
+    """Source columns whose names have other characters than letters, digits and underscores."""
+    return [
+        f"{name}.{column}"
+        for name, table in catalog.curated.items()
+        for column in table.carried_from(staged.get(table.entity.name, {}))
+        if not _PLAIN_NAME.fullmatch(column)
+    ]
 
 
 def _type(type_: ColumnType) -> str:

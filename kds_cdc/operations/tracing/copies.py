@@ -48,7 +48,7 @@ class Copies:
     export: Exported | None = None
 
 
-def copies(backends: Backends, tenant: Tenant, entity: Entity, guid: str, *, contents: bool) -> Copies:
+def copies(backends: Backends, tenant: Tenant, entity: Entity, row_key: str, *, contents: bool) -> Copies:
     if not backends.warehouse.exists(tenant.database):
         return Copies()
     staged = curated = None
@@ -59,7 +59,7 @@ def copies(backends: Backends, tenant: Tenant, entity: Entity, guid: str, *, con
         def first_row(table: str, columns: str, key: str) -> dict[str, Any]:
             if table not in existing:
                 return {}
-            where = f"tenant_id = {session.literal(tenant.tenant_id)} AND {key} = {session.literal(guid)}"
+            where = f"tenant_id = {session.literal(tenant.tenant_id)} AND {key} = {session.literal(row_key)}"
             result = session.query(f"SELECT {columns} FROM {table} WHERE {where} LIMIT 1")
             return {name: value for row in result.rows for name, value in zip(result.columns, row, strict=True)}
 
@@ -70,15 +70,15 @@ def copies(backends: Backends, tenant: Tenant, entity: Entity, guid: str, *, con
             staged = Staged(entity.staging_table, batch_id, load_batch_id, op, position, deleted, shown)
         if row := first_row(own.table, f"curated_batch_id, is_deleted, {own.day} AS dt", own.key):
             curated = Curated(own.table, row["curated_batch_id"], row["is_deleted"], row["dt"].isoformat())
-    return Copies(staged, curated, _exported(backends, tenant, entity, guid, curated.day) if curated else None)
+    return Copies(staged, curated, _exported(backends, tenant, entity, row_key, curated.day) if curated else None)
 
 
-def _exported(backends: Backends, tenant: Tenant, entity: Entity, guid: str, day: str) -> Exported | None:
+def _exported(backends: Backends, tenant: Tenant, entity: Entity, row_key: str, day: str) -> Exported | None:
     store, own = backends.lake, backends.catalog.curated_of(entity)
     files = pointers.of_day(store, tenant, own.name, day)
     with suppress(MissingObjectError):
         for key in (key for key in files if not key.startswith(pointers.EMPTY_DAYS)):
-            rows = parquet.scan(store.get([key])).filter(pl.col(own.key) == guid)
+            rows = parquet.scan(store.get([key])).filter(pl.col(own.key) == row_key)
             for curated_batch_id in rows.select("curated_batch_id").collect().to_series():
                 return Exported(store.url(key), lake.partition(key, "batch_id"), curated_batch_id)
     return None

@@ -27,6 +27,8 @@ LEDGER_BYTES = 128 << 20
 MAX_FILES = 2_000
 MAX_UNREADABLE = 1_000
 
+_DISTINCTIVE_LENGTH = 16
+"""A shorter key turns up in any message by chance."""
 _FILES_AT_ONCE = 16
 _PENDING_BYTES = 128 << 20
 
@@ -65,14 +67,19 @@ class Message:
 
 
 class Search:
-    def __init__(self, backends: Backends, guid: str, near: str | None, *, exhaustive: bool) -> None:
-        self._backends, self._guid, self._exhaustive = backends, guid, exhaustive
+    def __init__(self, backends: Backends, key: str, table: str | None, near: str | None, *, exhaustive: bool) -> None:
+        self._backends, self._key, self._table, self._exhaustive = backends, key, table, exhaustive
         self.complete = True
         self.found: dict[MessageId, Sighting] = {}
         # In the order that a message passes through them, so that one on the move is seen at least once.
         self._search_pending()
         self._search_ledgers(near or "~")
         self._search_held()
+        self.found = {name: seen for name, seen in sorted(self.found.items()) if self._is_wanted(seen.table)}
+
+    def _is_wanted(self, table: str | None) -> bool:
+        """Many tables have a row 7. A message from another database is held under `database.table`."""
+        return not (self._table and table) or table.rpartition(".")[2] == self._table
 
     def _search_pending(self) -> None:
         pending = self._backends.state.landing.pending(1 << 62 if self._exhaustive else MAX_FILES)
@@ -80,7 +87,7 @@ class Search:
         for group in batching.within(pending, _PENDING_BYTES, lambda batch: batch.bytes):
             objects = self._backends.landing.get(sorted({key for batch in group for key in batch.objects}))
             ours = pl.col("landing_id").is_in([batch.id for batch in group])
-            rows = landing.decode(objects).filter(ours, key=self._guid).select(*MESSAGE, "table").collect()
+            rows = landing.decode(objects).filter(ours, key=self._key).select(*MESSAGE, "table").collect()
             self.found |= {(name, offset): Sighting(Outcome.PENDING, table) for name, offset, table in rows.rows()}
 
     def _search_ledgers(self, near: str) -> None:
@@ -96,12 +103,15 @@ class Search:
             for batch_id, data in self._ledgers(nearest[start : start + _FILES_AT_ONCE]):
                 size += len(data)
                 try:
-                    rows = parquet.scan([data]).filter(key=self._guid).collect()
+                    rows = parquet.scan([data]).filter(key=self._key).collect()
                 except pl.exceptions.PolarsError:  # as good as missing
                     self.complete = False
                     continue
                 records += ({"batch_id": batch_id} | row for row in rows.to_dicts())
+        declared = self._backends.state.declarations.all()
         for record in sorted(records, key=lambda record: record["batch_id"]):
+            if record["table"] in declared and record["batch_id"] < declared[record["table"]].since:
+                continue
             seen = self.found.setdefault(_id(record), Sighting(record["outcome"], record["table"], record["cause"]))
             if record["counted"]:
                 seen.outcome, seen.cause = record["outcome"], record["cause"]
@@ -118,8 +128,8 @@ class Search:
 
     def _search_held(self) -> None:
         state = self._backends.state
-        rows = state.held.with_key(self._guid)
-        if not self.found and not rows:
+        rows = state.held.with_key(self._key)
+        if not any(map(self._is_wanted, [one.table for one in self.found.values()] + [row.table for row in rows])):
             rows = self._unreadable_mentions()
         for row in rows:
             seen = self.found.setdefault(row.id, Sighting(Outcome.PROMOTED, row.table))
@@ -131,14 +141,15 @@ class Search:
                 self.found[message].outcome, self.found[message].cause = Outcome.IGNORED, "discarded"
 
     def _unreadable_mentions(self) -> list[HeldMessage]:
-        """A message that could not be read has no key, but its text may hold the guid."""
+        """A message that could not be read has no key, but its text may hold it as a value."""
         rows = self._backends.state.held.unreadable(None if self._exhaustive else MAX_UNREADABLE)
         self.complete &= self._exhaustive or len(rows) < MAX_UNREADABLE
-        mentions = set()
+        mentions, quoted = set(), f'"{self._key}"'.encode()
+        text = self._key.encode() if len(self._key) >= _DISTINCTIVE_LENGTH else quoted
         for group in batching.within(rows, _PENDING_BYTES, lambda row: row.bytes):
             frame = landing.read_messages(self._backends, [row.id for row in group])
             tails = zip(frame.select(MESSAGE).rows(), frame["tail"], strict=True)
-            mentions |= {message for message, tail in tails if self._guid.encode() in tail.lower()}
+            mentions |= {message for message, tail in tails if text in tail.lower()}
         return [row for row in rows if row.id in mentions]
 
 
@@ -162,7 +173,7 @@ def describe(backends: Backends, found: dict[MessageId, Sighting], *, contents: 
 
 
 def _step(backends: Backends, batch: Recorded, table: str) -> Step:
-    names = (table, backends.catalog.curated_of(table).name)
+    names = {table, *(one.name for one in backends.catalog.curated.values() if one.entity.name == table)}
     urls = [backends.lake.url(key) for key in batch.objects if lake.partition(key, "entity") in names]
     return Step(batch.layer.value, batch.id, urls, batch.retired)
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.state.held import MessageId
-from kds_cdc.catalog.entities import MAX_GUID_LENGTH
-from kds_cdc.catalog.messages import Outcome
+from kds_cdc.backends.state.held import HeldFilter, MessageId
+from kds_cdc.catalog.entities import MAX_KEY_BYTES, Entity
+from kds_cdc.catalog.messages import Cause, Outcome
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.debezium import order
 from kds_cdc.debezium.events import DELETE
 from kds_cdc.errors import InputError
 from kds_cdc.operations.common import history
-from kds_cdc.operations.health.figures import behind
+from kds_cdc.operations.health.figures import backfilling, behind
 from kds_cdc.operations.health.guidance import GUIDANCE
 from kds_cdc.operations.health.quarantine import message_name
 from kds_cdc.operations.tracing.copies import Copies, copies
@@ -38,6 +38,7 @@ class _Verdict(NamedTuple):
 @dataclass(frozen=True)
 class Trace:
     guid: str
+    """The row's key, of whatever kind."""
     verdict: str
     why: str
     next_command: str | None
@@ -52,16 +53,16 @@ class Trace:
 
 
 def trace(
-    backends: Backends, guid: str, table: str | None = None, *, contents: bool = False, exhaustive: bool = False
+    backends: Backends, key: str, table: str | None = None, *, contents: bool = False, exhaustive: bool = False
 ) -> Trace:
-    guid = guid.strip().lower()
-    if not (0 < len(guid) <= MAX_GUID_LENGTH and guid.isprintable()):
-        raise InputError(f"A guid is 1 to {MAX_GUID_LENGTH} printable characters.")
-    matches = _latest(backends, guid, table)
+    key, table, entities = key.strip().lower(), table and table.lower(), backends.catalog.entities
+    if not (key.isprintable() and 0 < len(key.encode()) <= MAX_KEY_BYTES):
+        raise InputError(f"A key is 1 to {MAX_KEY_BYTES} bytes of printable characters.")
+    matches = _latest(backends, key, table)
     latest = matches[0] if matches else None
-    search = Search(backends, guid, latest["landing_id"] if latest else None, exhaustive=exhaustive)
     table = latest["table"] if latest else table
-    found = {name: seen for name, seen in sorted(search.found.items()) if not table or seen.table in (table, None)}
+    search = Search(backends, key, table, latest["landing_id"] if latest else None, exhaustive=exhaustive)
+    found = search.found
 
     tenant, now, former = None, Copies(), []
     if latest:
@@ -69,32 +70,34 @@ def trace(
     if latest and latest["placed"]:
         found.setdefault((latest["landing_id"], latest["landing_offset"]), Sighting(Outcome.PROMOTED, table))
         tenant = backends.state.tenants.all()[latest["store"]]
-        now = copies(backends, tenant, backends.catalog.entities[latest["table"]], guid, contents=contents)
-        verdict = _stuck(backends, tenant, latest, now) or _arrived(tenant, latest, now, former)
+        now = copies(backends, tenant, entities[latest["table"]], key, contents=contents)
+        verdict = _stuck(backends, tenant, latest, now) or _arrived(
+            tenant, entities[latest["table"]], latest, now, former
+        )
         notes = [
             f"Message {message_name(name)} is {seen.outcome}, so this may not be the source's newest version."
             for name, seen in found.items()
             if seen.outcome in _UNSETTLED
         ][-3:]
     else:
-        verdict, notes = _unplaced(latest, found, former), []
-    notes += (f"The table {other['table']} has this guid too. Choose it with --table." for other in matches[1:])
+        verdict, notes = _unplaced(latest, found, former) or _not_found(backends, table), []
+    notes += (f"The table {other['table']} has this key too. Choose it with --table." for other in matches[1:])
 
     shown = found if exhaustive else dict(sorted(found.items())[-MAX_MESSAGES:])
     table = table or next((seen.table for seen in found.values() if seen.table), None)
     messages, complete = describe(backends, shown, contents=contents), search.complete and len(shown) == len(found)
-    return Trace(guid, *verdict, notes, table, tenant, former, now, messages, complete)
+    return Trace(key, *verdict, notes, table, tenant, former, now, messages, complete)
 
 
-def _latest(backends: Backends, guid: str, table: str | None) -> list[Latest]:
+def _latest(backends: Backends, key: str, table: str | None) -> list[Latest]:
     found = (
-        backends.state.index.latest(name, "key", pl.Series([guid]))
+        backends.state.index.latest(name, "key", pl.Series([key]))
         for name in ([table] if table else backends.catalog.entities)
     )
     return pl.concat(found).with_columns(position=order.position()).to_dicts()
 
 
-def _unplaced(latest: Latest | None, found: Found, former: list[str]) -> _Verdict:
+def _unplaced(latest: Latest | None, found: Found, former: list[str]) -> _Verdict | None:
     """No tenant has the row."""
     if latest and latest["discarded"]:
         return _Verdict("discarded", "An operator discarded its newest version.", "kds-cdc quarantine audit")
@@ -112,7 +115,18 @@ def _unplaced(latest: Latest | None, found: Found, former: list[str]) -> _Verdic
         return _Verdict("discarded", "An operator discarded its messages.", "kds-cdc quarantine audit")
     if latest:
         return _Verdict("waiting", f"It has no tenant yet{_missing(latest)}.", "kds-cdc quarantine list --waiting")
+    return None
+
+
+def _not_found(backends: Backends, table: str | None) -> _Verdict:
+    if loading := [name for name in backfilling(backends) if table in (None, name)]:
+        why = f"It has not been found, but the landed messages of {', '.join(loading)} have yet to be loaded."
+        return _Verdict("pending", why, "kds-cdc run")
     why = "No message has this key. It may still be on the queue, or not have changed since the feed began."
+    if table and len(columns := backends.catalog.entities[table].key) > 1:
+        why += f" A key of {table} is written {','.join(columns)}."
+    if not table and backends.state.held.matching(HeldFilter(causes=[Cause.UNSUPPORTED_TABLE]), 1):
+        return _Verdict("never_seen", f"{why} Or its table is not declared.", "kds-cdc tables")
     return _Verdict("never_seen", why, "kds-cdc status")
 
 
@@ -147,17 +161,18 @@ def _stuck(backends: Backends, tenant: Tenant, latest: Latest, now: Copies) -> _
     )
 
 
-def _arrived(tenant: Tenant, latest: Latest, now: Copies, former: list[str]) -> _Verdict:
+def _arrived(tenant: Tenant, entity: Entity, latest: Latest, now: Copies, former: list[str]) -> _Verdict:
     flagged = "Curated and the export keep it with is_deleted."
     if latest["truncated"]:
         return _Verdict("truncated", f"Its table was truncated at the source. {flagged}")
     if latest["op"] == DELETE or latest["soft_deleted"]:
-        how = "deleted" if latest["op"] == DELETE else "marked is_deleted"
+        how = "deleted" if latest["op"] == DELETE else f"marked {entity.soft_delete_column}"
         return _Verdict("deleted", f"It was {how} at the source, at {latest['position']}. {flagged}")
     if now.curated and now.curated.is_deleted:
         parent = latest["parent"] or latest["claimant"]
-        why = f"Its item or order is deleted, or no longer names it. {flagged}"
-        return _Verdict("deleted", why, f"kds-cdc trace {shlex.quote(parent)}" if parent else None)
+        why = f"A row above it is deleted, or no longer names it. {flagged}"
+        command = f"kds-cdc trace --table {entity.parent} -- {shlex.quote(parent)}" if parent else None
+        return _Verdict("deleted", why, command)
     if former:
         return _Verdict("moved", f"It has left {', '.join(former)}, and is in the export of {tenant.tenant_id}.")
     return _Verdict("exported", f"Its newest version is in the export of {tenant.tenant_id}.")

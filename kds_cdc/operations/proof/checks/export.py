@@ -1,7 +1,7 @@
 """The export equals curated: every value of every row, day by day, as a reader finds it through the pointers."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date, datetime
 
 import polars as pl
@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kds_cdc.backends import Backends
+from kds_cdc.backends.warehouse import Session
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.batches import Layer
+from kds_cdc.catalog.column_types import Columns
 from kds_cdc.catalog.curated_tables import CuratedTable
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.debezium import frames
@@ -20,7 +22,7 @@ from kds_cdc.operations.common.turns import in_turn
 from kds_cdc.operations.proof.checks.result import Fault, Findings
 from kds_cdc.support import pointers
 from kds_cdc.support.batching import within
-from kds_cdc.support.warehouse_tables import CHANGED_DAYS
+from kds_cdc.support.warehouse_tables import CHANGED_DAYS, CHANGED_ROWS, Existing
 
 _TENANTS_AT_ONCE = 250
 _BYTES_AT_ONCE = 8 << 20
@@ -33,12 +35,12 @@ Day = tuple[str, str]
 class _Digests:
     """Each day's number of rows and the sum of their hashes, which no order or split of the rows changes."""
 
-    def __init__(self, table: CuratedTable) -> None:
-        self.schema = pl.Schema({name: frames.dtype(one.type) for name, one in table.columns.items()})
+    def __init__(self, columns: Columns) -> None:
+        self.schema = pl.Schema({name.lower(): frames.dtype(type_) for name, type_ in columns.items()})
         self.days: dict[Day, tuple[int, int]] = {}
 
     def add(self, rows: pl.DataFrame, tenant_ids: pl.Series, days: pl.Series) -> None:
-        hashes = rows.select(self.schema.names()).cast(self.schema).hash_rows().cast(pl.Int128)
+        hashes = rows.select(self.schema.names()).cast(self.schema, strict=False).hash_rows().cast(pl.Int128)
         groups = pl.DataFrame({"tenant": tenant_ids, "dt": days, "hash": hashes}).group_by("tenant", "dt")
         for tenant_id, day, count, total in groups.agg(pl.len(), pl.sum("hash")).iter_rows():
             before = self.days.get((tenant_id, day), (0, 0))
@@ -61,33 +63,52 @@ def export_equals_curated(backends: Backends, since: datetime | None) -> Finding
 
 
 def _faults(backends: Backends, tenant_ids: Collection[str], first_day: str, tally: Findings) -> Iterator[Fault]:
-    tenants = [tenant for tenant in backends.state.tenants.all().values() if tenant.tenant_id in tenant_ids]
-    unexported = {
-        (tenant_id, table, day.isoformat())
-        for _, session in warehouse_rows.sessions(backends, tenant_ids)
-        for tenant_id, table, day in session.rows(
-            f"SELECT DISTINCT tenant_id, entity, dt FROM {CHANGED_DAYS.name}"
-            f" WHERE tenant_id IN ({session.literals(tenant_ids)})"
-        )
-    }
-    for name, table in backends.catalog.curated.items():
-        curated = _Digests(table)
-        recent = f"{table.day} >= DATE '{first_day}'"
-        for page in warehouse_rows.pages(
-            backends, table.table, table.key, table.columns, where=recent, tenant_ids=tenant_ids
-        ):
-            curated.add(page, page["tenant_id"], page[table.day_column].fill_null(date(1970, 1, 1)).cast(pl.String))
-            tally.checked += page.height
-        exported = _Digests(table)
-        problems = _read_export(backends, tenants, name, first_day, exported)
-        for day in curated.days.keys() | exported.days.keys():
-            wanted, there = curated.days.get(day, (0, 0)), exported.days.get(day, (0, 0))
-            if wanted != there:
-                what = f"has {there[0]:,} rows, where curated has {wanted[0]:,}"
-                problems.setdefault(day, "has other values than curated" if wanted[0] == there[0] else what)
-        for (tenant_id, dt), what in sorted(problems.items()):
-            if (tenant_id, name, dt) not in unexported:
-                yield Fault(tenant_id, f"{name} on {dt}", what)
+    """Each database is compared by its own columns, since it gains carried ones only when a sweep writes to it."""
+    catalog, tenants = backends.catalog, backends.state.tenants.all()
+    for own in backends.state.tenants.by_database(tenant_ids).values():
+        existing, unexported = Existing(), set[tuple[str, ...]]()
+        for _, session in warehouse_rows.sessions(backends, own):
+            existing = session.tables()
+            unexported = _unexported(session, (one for one in catalog.curated.values() if one.table in existing), own)
+        for name, table in catalog.curated.items():
+            columns = existing.get(table.table) or {name: one.type for name, one in table.columns.items()}
+            problems = _compare(backends, [tenants[one] for one in own], table, columns, first_day, tally)
+            for (tenant_id, dt), what in sorted(problems.items()):
+                if (tenant_id, name, dt) not in unexported:
+                    yield Fault(tenant_id, f"{name} on {dt}", what)
+
+
+def _unexported(session: Session, tables: Iterable[CuratedTable], tenant_ids: list[str]) -> set[tuple[str, ...]]:
+    """Days that wait for the export, or whose rows wait to be curated again, as all do after a change of columns."""
+    ours = f"tenant_id IN ({session.literals(tenant_ids)})"
+    queries = [f"SELECT DISTINCT tenant_id, entity, dt FROM {CHANGED_DAYS.name} WHERE {ours}"]
+    queries += (
+        f"SELECT DISTINCT c.tenant_id, '{table.name}', {table.day}"
+        f" FROM (SELECT tenant_id, {table.key}, {table.day_column} FROM {table.table} WHERE {ours}) AS c"
+        f" JOIN {CHANGED_ROWS.name} AS n ON n.tenant_id = c.tenant_id AND n.row_key = c.{table.key}"
+        f" WHERE n.entity = '{table.entity.name}'"
+        for table in tables
+    )
+    return {(tenant_id, name, day.isoformat()) for query in queries for tenant_id, name, day in session.rows(query)}
+
+
+def _compare(
+    backends: Backends, tenants: list[Tenant], table: CuratedTable, columns: Columns, first_day: str, tally: Findings
+) -> dict[Day, str]:
+    curated, exported = _Digests(columns), _Digests(columns)
+    recent, tenant_ids = f"{table.day} >= DATE '{first_day}'", [one.tenant_id for one in tenants]
+    for page in warehouse_rows.pages(
+        backends, table.table, table.key, curated.schema, where=recent, tenant_ids=tenant_ids
+    ):
+        curated.add(page, page["tenant_id"], page[table.day_column].fill_null(date(1970, 1, 1)).cast(pl.String))
+        tally.checked += page.height
+    problems = _read_export(backends, tenants, table.name, first_day, exported)
+    for day in curated.days.keys() | exported.days.keys():
+        wanted, there = curated.days.get(day, (0, 0)), exported.days.get(day, (0, 0))
+        if wanted != there:
+            what = f"has {there[0]:,} rows, where curated has {wanted[0]:,}"
+            problems.setdefault(day, "has other values than curated" if wanted[0] == there[0] else what)
+    return problems
 
 
 def _read_export(
@@ -128,7 +149,11 @@ def _read_files(backends: Backends, keys: list[str], into: _Digests) -> dict[Day
     by_schema = defaultdict(list)
     for key, data in zip(keys, files, strict=True):
         try:
-            rows = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).select(into.schema.names())
+            rows = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+            rows = rows.rename_columns([name.lower() for name in rows.column_names])
+            if set(rows.column_names) - {*into.schema, *lake.EXPORT_PARTITIONS}:
+                problems[_day(key)] = "has a file with a column that curated lacks"
+            rows = rows.select(into.schema.names())
             by_schema[tuple(rows.schema.types)].append((_day(key), rows))
         except (pa.ArrowException, OSError, KeyError):
             problems[_day(key)] = "has a file that is damaged, or lacks a column"

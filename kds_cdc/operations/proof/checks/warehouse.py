@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 
 import polars as pl
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import Session, quote
 from kds_cdc.catalog.batches import Layer
+from kds_cdc.catalog.column_types import TEXT, Columns
 from kds_cdc.catalog.curated_tables import CuratedTable
 from kds_cdc.catalog.entities import Entity
-from kds_cdc.catalog.staging_columns import METADATA
+from kds_cdc.catalog.staging_columns import staging_name
+from kds_cdc.kitchen.entities import CUSTOMERS
+from kds_cdc.layers.staging import erased_values
 from kds_cdc.operations.common import warehouse_rows
 from kds_cdc.operations.proof.checks.result import Fault, Findings
-from kds_cdc.support.warehouse_tables import CHANGED_ROWS
+from kds_cdc.support.erased_rows import ErasedRows
+from kds_cdc.support.warehouse_tables import CHANGED_ROWS, Existing
 
 MAX_FAULTS = 10_000
 """A query stops counting here."""
@@ -23,7 +28,7 @@ def keys_are_unique(backends: Backends, since: datetime | None) -> Findings:
     found, moving = Findings(), _unstaged(backends)
     shared = []
     for _, session in warehouse_rows.sessions(backends):
-        for entity in backends.catalog.entities.values():
+        for entity in _present(backends, session.tables()):
             curated = backends.catalog.curated_of(entity)
             grain = [curated.key, *curated.finer_keys]
             for table, keys in ((entity.staging_table, ["_key"]), (curated.table, grain)):
@@ -48,7 +53,7 @@ def rows_are_in_their_tenants(backends: Backends, since: datetime | None) -> Fin
     tenants = backends.state.tenants.all()
     for database, session in warehouse_rows.sessions(backends):
         existing = session.tables()
-        for entity in backends.catalog.entities.values():
+        for entity in _present(backends, existing):
             for table in (entity.staging_table, backends.catalog.curated_of(entity).table):
                 groups = session.rows(f"SELECT tenant_id, company_id, COUNT(*) FROM {table} GROUP BY 1, 2")
                 found.checked += sum(count for _, _, count in groups)
@@ -62,8 +67,8 @@ def rows_are_in_their_tenants(backends: Backends, since: datetime | None) -> Fin
                     if not (tenant := tenants.get(tenant_id))
                     or (tenant.company_id, tenant.database) != (company, database)
                 )
-            if not entity.parent and entity.store_column in {*map(str.lower, existing[entity.staging_table])}:
-                found.add(_naming_another_store(session, entity))
+            if not entity.parent:
+                found.add(_naming_another_store(session, entity, existing[entity.staging_table]))
             found.add(_not_staged(session, backends.catalog.curated_of(entity)))
     misplaced = [
         fault for entity in backends.catalog.entities.values() for fault in _against_the_index(backends, entity)
@@ -74,23 +79,63 @@ def rows_are_in_their_tenants(backends: Backends, since: datetime | None) -> Fin
 
 
 def erasures_are_applied(backends: Backends, since: datetime | None) -> Findings:
-    erased = backends.state.decisions.erased()
-    found = Findings(len(erased))
-    for _, session in warehouse_rows.sessions(backends) if erased else ():
+    erased = ErasedRows(backends)
+    found = Findings(sum(len(erased.keys(entity)) for entity in erased.entities))
+    for _, session in warehouse_rows.sessions(backends) if erased.entities else ():
         existing = session.tables()
-        for entity in (entity for entity in backends.catalog.entities.values() if entity.customer_column):
-            names = [
-                name for name in existing[entity.staging_table] if name not in METADATA and entity.is_personal(name)
-            ]
-            has_value = " OR ".join(f"{quote(name)} IS NOT NULL" for name in names) or "FALSE"
-            rows = session.rows(
-                f"SELECT tenant_id, _key FROM {entity.staging_table}"
-                f" WHERE _key IN ({session.literals(erased)}) AND ({has_value}) LIMIT {MAX_FAULTS}"
+        for entity in (one for one in _present(backends, existing) if one in erased.entities):
+            keys = erased_values.with_descendants(
+                backends.catalog, entity, partial(_is_erased, session, existing, erased)
             )
-            found.add(
-                Fault(tenant, f"{entity.staging_table} {key}", "still has personal values") for tenant, key in rows
-            )
+            for table, key, columns in _personal(backends.catalog.curated_of(entity), existing):
+                rows = session.rows(
+                    f"SELECT DISTINCT tenant_id, {key} FROM {table}"
+                    f" WHERE {erased_values.has_value(columns)} AND {key} IN ({keys}) LIMIT {MAX_FAULTS}"
+                )
+                found.add(Fault(tenant, f"{table} {row}", "still has personal values") for tenant, row in rows)
     return found
+
+
+def _is_erased(session: Session, existing: Existing, erased: ErasedRows, entity: Entity) -> str:
+    """It also asks the rows whom they name, which finds those that promotion has not recorded."""
+    conditions = [erased_values.is_among(session, erased.keys(entity))]
+    for table in entity.staged_tables:
+        if customer := _as_key(session, entity.customer_column, existing.get(table, {})):
+            customers = session.literals(sorted(erased.keys(CUSTOMERS)))
+            conditions.append(f"_key IN (SELECT _key FROM {table} WHERE {customer} IN ({customers}))")
+    return " OR ".join(conditions)
+
+
+def _personal(curated: CuratedTable, existing: Existing) -> Iterator[tuple[str, str, list[str]]]:
+    """Each table that holds the entity's rows, with its key and its personal columns."""
+    entity, staged = curated.entity, existing[curated.entity.staging_table]
+    for table in (table for table in entity.staged_tables if table in existing):
+        yield table, "_key", erased_values.personal_columns(entity, existing[table])
+    personal = erased_values.personal_columns(entity, staged)
+    names = [name for name, source in curated.carried_from(staged).items() if source in personal]
+    names += (name for name in curated.columns if name in entity.reads and entity.is_personal(name))
+    yield curated.table, curated.key, [name for name in names if name in existing[curated.table]]
+
+
+def _present(backends: Backends, existing: Existing) -> list[Entity]:
+    """A database gets a new entity's tables only when a sweep next writes to it."""
+    catalog = backends.catalog
+    return [
+        entity
+        for entity in catalog.entities.values()
+        if all(
+            one.staging_table in existing and catalog.curated_of(one).table in existing
+            for one in catalog.lineage(entity)
+        )
+    ]
+
+
+def _as_key(session: Session, source_name: str | None, staged: Columns) -> str | None:
+    """SQL for a source column as text in lower case, if the table has that column."""
+    for name, type_ in staged.items():
+        if source_name and name.lower() == staging_name(source_name):
+            return f"LOWER({session.cast(quote(name), type_, TEXT)})"
+    return None
 
 
 def _unstaged(backends: Backends) -> set[str]:
@@ -99,9 +144,10 @@ def _unstaged(backends: Backends) -> set[str]:
     return {one.tenant_id for one in backends.state.batches.backlog() if one.layer in above}
 
 
-def _naming_another_store(session: Session, entity: Entity) -> Iterator[Fault]:
-    table = entity.staging_table
-    wrong = f"LOWER(NULLIF({entity.store_column}, '')) <> tenant_id"
+def _naming_another_store(session: Session, entity: Entity, staged: Columns) -> Iterator[Fault]:
+    if not (store := _as_key(session, entity.store_column, staged)):
+        return
+    table, wrong = entity.staging_table, f"NULLIF({store}, '') <> tenant_id"
     for tenant_id, key in session.rows(f"SELECT tenant_id, _key FROM {table} WHERE {wrong} LIMIT {MAX_FAULTS}"):
         yield Fault(tenant_id, f"{table} {key}", "names another store")
 
@@ -113,6 +159,7 @@ def _not_staged(session: Session, curated: CuratedTable) -> Iterator[Fault]:
         f"SELECT DISTINCT c.tenant_id, {key} FROM {curated.table} AS c"
         f" LEFT JOIN {entity.staging_table} AS s ON s.tenant_id = c.tenant_id AND s._key = {key}"
         f" LEFT JOIN {CHANGED_ROWS.name} AS n ON n.tenant_id = c.tenant_id AND n.row_key = {key}"
+        f" AND n.entity = '{entity.name}'"
         f" WHERE s._key IS NULL AND n.row_key IS NULL LIMIT {MAX_FAULTS}"
     )
     return (Fault(tenant, f"{curated.table} {guid}", "is not staged for this tenant") for tenant, guid in rows)
@@ -124,11 +171,15 @@ def _against_the_index(backends: Backends, entity: Entity) -> list[Fault]:
         return []
     table, faults = entity.staging_table, list[Fault]()
     parents = backends.catalog.entities[entity.parent].staging_table
+    migrated = [name for name, session in warehouse_rows.sessions(backends) if parents in session.tables()]
+    tenant_ids = [one for name, own in backends.state.tenants.by_database().items() if name in migrated for one in own]
     is_orphan = (
         f"NOT EXISTS (SELECT 1 FROM {parents} AS p WHERE p.tenant_id = {table}.tenant_id"
         f" AND p._key = COALESCE({table}._parent_key, {table}._claimant_key))"
     )
-    for page in warehouse_rows.pages(backends, table, "_key", ("tenant_id", "_key"), where=is_orphan):
+    for page in warehouse_rows.pages(
+        backends, table, "_key", ("tenant_id", "_key"), where=is_orphan, tenant_ids=tenant_ids
+    ):
         stores = backends.state.index.latest(entity.name, "key", page["_key"]).select("store", _key="key")
         wrong = page.join(stores, on="_key", how="left").filter(pl.col("store").ne_missing(pl.col("tenant_id")))
         faults += [

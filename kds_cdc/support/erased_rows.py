@@ -1,0 +1,76 @@
+"""Which rows are erased: a customer, a row that has ever named one, and a row under either, at any depth."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+import polars as pl
+
+from kds_cdc.backends import Backends
+from kds_cdc.backends.state.decisions import CUSTOMERS_AND_ORDERS
+from kds_cdc.catalog.entities import Entity
+from kds_cdc.debezium import keys
+from kds_cdc.kitchen.entities import CUSTOMERS, ORDERS
+
+
+def label(entity: Entity) -> str:
+    """What an entity's erased keys are recorded under. They mean nothing once it is declared with another key."""
+    return entity.name if entity.is_fixed else f"{entity.name}{list(entity.key)}"
+
+
+class ErasedRows:
+    """It starts from the keys on record, or from `known`, and remembers each further row that it finds."""
+
+    def __init__(self, backends: Backends, known: Mapping[str, Collection[str]] | None = None) -> None:
+        self._state, catalog = backends.state, backends.catalog
+        self._entities = catalog.entities
+        known = self._state.decisions.erased() if known is None else known
+        self._keys = defaultdict(set, {name: set(own) for name, own in known.items()})
+        for entity in (CUSTOMERS, ORDERS):
+            self._keys[label(entity)].update(known.get(CUSTOMERS_AND_ORDERS, ()))
+        lineages = [catalog.lineage(one) for one in self._entities.values() if one.personal or one.impersonal]
+        linked = [one for one in self._entities.values() if any(up.customer_column for up in catalog.lineage(one))]
+        self.entities = [one for one in linked if known and any(one in lineage for lineage in lineages)]
+        """Those that have values to erase, or lead to one that has. Parents come first."""
+
+    def keys(self, entity: Entity) -> set[str]:
+        """A row that is erased only through its parent may be missing."""
+        return self._keys[label(entity)]
+
+    def in_values(self, entity: Entity, columns: Sequence[pl.Series]) -> pl.Series:
+        """The places of the erased rows among decoded columns."""
+
+        def joined(*names: str | None) -> pl.Series:
+            parts = [one for name in names for one in columns if one.name.lower() == name]
+            is_whole = parts and len(parts) == len(names)
+            return keys.of_columns(parts) if is_whole else pl.Series(dtype=pl.String).clear(columns[0].len())
+
+        if entity not in self.entities or not columns:
+            return pl.Series(dtype=pl.UInt32)
+        links = {"key": entity.key, "parent": entity.parent_key, "customer": [entity.customer_column]}
+        rows = pl.DataFrame({name: joined(*own) for name, own in links.items()})
+        return rows["key"].is_in(self._found(entity, rows)).arg_true()
+
+    def in_messages(self, entity: Entity, messages: pl.DataFrame) -> list[str]:
+        """The keys of the erased rows among messages, which have a `key`, a `parent` and any `tail` that is needed."""
+        rows = messages.select("key", "parent", customer=pl.lit(None, pl.String))
+        if entity.customer_column:
+            # Inside a JSON string the quotes would be escaped, so this finds only the column, in both row images.
+            member = rf'(?i)"{pl.escape_regex(entity.customer_column)}"\s*:\s*(?:"[^"]+"|-?\d+)'
+            named = messages["tail"].cast(pl.String).str.extract_all(member)
+            rows = rows.with_columns(customer=named).explode("customer")
+            values = rows["customer"].str.extract(r'"\s*:\s*"?([^"]+)"?$')
+            rows = rows.with_columns(customer=keys.hexed(values).str.to_lowercase())
+        return self._found(entity, rows.drop_nulls("key"))
+
+    def _found(self, entity: Entity, rows: pl.DataFrame) -> list[str]:
+        """A row's stored parent counts as well as the one that this version names."""
+        is_erased = pl.col("key").is_in(list(self.keys(entity))) | pl.col("customer").is_in(list(self.keys(CUSTOMERS)))
+        if entity.parent and (parent := self._entities[entity.parent]) in self.entities:
+            stored = self._state.index.latest(entity.name, "key", rows["key"].unique())
+            rows = pl.concat([rows, stored.select("key", parent=pl.coalesce("parent", "claimant"))], how="diagonal")
+            above = rows.select(key=pl.col("parent").drop_nulls().unique())
+            above = above.with_columns(pl.lit(None, pl.String).alias(name) for name in ("parent", "customer"))
+            is_erased |= pl.col("parent").is_in(self._found(parent, above))
+        found = rows.filter(is_erased)["key"].drop_nulls().unique().to_list()
+        self.keys(entity).update(found)
+        return found
