@@ -65,7 +65,7 @@ def _columns(layer: Layer, catalog: Catalog) -> Mapping[str, Described]:
         return METADATA | {f"history.{name}": one for name, one in HISTORY.items() if name not in METADATA}
     if layer not in (Layer.CURATED, Layer.EXPORT):
         return LOAD_METADATA if layer is Layer.NORMALIZED_LOAD else {}
-    columns = {}
+    columns: dict[str, Described] = {}
     for name, table in catalog.curated.items():
         named = table.entity.references if table.carried is None else table.carried
         described = table.described(dict.fromkeys(map(staging_name, sorted(named)), UNKNOWN))
@@ -93,5 +93,9 @@ def _spec(layer: Layer, catalog: Catalog) -> dg.AssetSpec:
     )
 
 
-_CATALOG = _catalog()
-SPECS = {layer: _spec(layer, _CATALOG) for layer in LAYERS}
+def specs() -> dict[Layer, dg.AssetSpec]:
+    catalog = _catalog()
+    return {layer: _spec(layer, catalog) for layer in LAYERS}
+
+
+SPECS = specs()

@@ -17,6 +17,11 @@ def label(entity: Entity) -> str:
     return entity.name if entity.is_fixed else f"{entity.name}{list(entity.key)}"
 
 
+def late_label(entity: Entity) -> str:
+    """For those of its erased rows that only a late message has linked to the customer."""
+    return f"{label(entity)} late"
+
+
 class ErasedRows:
     """It starts from the keys on record, or from `known`, and remembers each further row that it finds."""
 
@@ -35,6 +40,9 @@ class ErasedRows:
     def keys(self, entity: Entity) -> set[str]:
         """A row that is erased only through its parent may be missing."""
         return self._keys[label(entity)]
+
+    def late_keys(self, entity: Entity) -> set[str]:
+        return self._keys[late_label(entity)]
 
     def in_values(self, entity: Entity, columns: Sequence[pl.Series]) -> pl.Series:
         """The places of the erased rows among decoded columns."""

@@ -29,12 +29,12 @@ def test_every_cause_that_holds_a_message_has_guidance():
 def test_held_messages_are_selected_shown_redriven_and_discarded(any_backends, monkeypatch):
     log = Binlog()
     register(any_backends, STORES)
-    feed(any_backends, [b"{\x1b[2J secret", log.send("devices", {"guid": "d1"}), log.order("o1")])
+    feed(any_backends, [b"{\x1b[2J secret", log.send("menus", {"guid": "d1"}), log.order("o1")])
     between = now().isoformat()
     land(any_backends, Messages([log.order("o2", "Z")], Origin.QUEUE, "queue", [Transport("id-1", "group", "7")]))
     feed(any_backends, [log.send("printers", {"guid": "p1"})])
 
-    assert [total(), total("--table", "devices"), total("--cause", "unsupported_table")] == [3, 1, 2]
+    assert [total(), total("--table", "menus"), total("--cause", "unsupported_table")] == [3, 1, 2]
     assert [total("--since", between), total("--until", between), total("--waiting", "--store", "Z")] == [1, 2, 1]
     (waiting,) = kds_json("quarantine", "list", "--waiting")["messages"]
     shown = kds_json("quarantine", "show", waiting["message"])
@@ -50,7 +50,7 @@ def test_held_messages_are_selected_shown_redriven_and_discarded(any_backends, m
     assert kds_json("quarantine", "discard", "--all", "--reason", "r", "--dry-run")["selected"] == 3
     assert any_backends.state.outcomes() == before
 
-    monkeypatch.setenv("KDS_CDC_IGNORED_TABLES", '["devices"]')
+    monkeypatch.setenv("KDS_CDC_IGNORED_TABLES", '["menus"]')
     redriven = kds_json("quarantine", "redrive", "--cause", "unsupported_table")
     assert (redriven["selected"], [group["table"] for group in redriven["still_held"]]) == (2, ["printers"])
     kds("quarantine", "discard", broken, "--reason", "cut off")

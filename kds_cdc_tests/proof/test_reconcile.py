@@ -77,7 +77,7 @@ def test_the_source_has_no_drift_and_each_seeded_fault_is_named(service, tmp_pat
     folder = write_extracts(tmp_path / "source", orders=rows)
     found = kds_json("reconcile", folder, status=1)
     orders = found["tables"]["orders"]
-    assert found["not_compared"] == ["customers", "items", "item_bumps"]
+    assert found["not_compared"] == ["customers", "items", "item_bumps", "devices"]
     assert orders["missing"] == {"count": 1, "named": [{"guid": "new"}]}
     assert orders["extra"]["named"] == [{"guid": ORDERS[4]["guid"], "tenant_id": ORDERS[4]["store_guid"]}]
     assert {row["guid"]: row["columns"] for row in orders["differing"]["named"]} == {

@@ -44,7 +44,7 @@ def empty(
     ours, changed = f"tenant_id IN ({tenants})", {}
     for one in catalog.lineage(entity):
         rows = session.rows(f"SELECT row_key FROM {CHANGED_ROWS.name} WHERE {ours} AND entity = '{one.name}'")
-        changed[one.name] = erased.keys(one).intersection(key for (key,) in rows)
+        changed[one.name] = erased.keys(one).intersection(key for (key,) in rows) | erased.late_keys(one)
     if not any(changed.values()):
         return
     keys = with_descendants(catalog, entity, lambda one: is_among(session, changed[one.name]))

@@ -1,6 +1,5 @@
 """Extracts of the source's tables: a folder with a file for each, named after the table."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from kds_cdc.debezium.keys import hexed, of_columns
 from kds_cdc.debezium.shapes import MAX_COLUMNS
 from kds_cdc.errors import InputError
 from kds_cdc.operations.proof.formats import structured
-from kds_cdc.operations.proof.formats.delimited import Delimited
+from kds_cdc.operations.proof.formats.delimited import Delimited, plain_name
 from kds_cdc.operations.proof.formats.form import Chunk, CsvForm
 from kds_cdc.operations.proof.formats.values import Spelling, why_unfit
 from kds_cdc.operations.proof.spool import Spool, buckets_for, spool
@@ -92,7 +91,7 @@ def read(backends: Backends, entity: Entity, path: Path, form: CsvForm, other_ro
         extract = Extract(entity, path, spooled, Spelling(date_order=form.date_order))
         try:
             if suffix in (".csv", ".tsv"):
-                file = Delimited(path, form)
+                file = Delimited(path, form, entity.key[0])
                 extract.spelling = Spelling(file.delimiter != ",", form.date_order)
                 _take(extract, file.chunks(), known)
                 extract.null = file.null
@@ -159,7 +158,7 @@ def _take(extract: Extract, chunks: Iterator[Chunk], known: Columns) -> None:
 def _named(extract: Extract, rows: pl.DataFrame, known: Columns) -> pl.DataFrame:
     """Headings match without regard to case, and `Store Guid` stands for a known `store_guid`."""
     names = [heading.strip().lower() for heading in rows.columns]
-    names = [name if name in known or (bare := re.sub(r"[ -]", "_", name)) not in known else bare for name in names]
+    names = [name if name in known or (bare := plain_name(name)) not in known else bare for name in names]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{extract.path} has the column {repeated[0]} twice. Keep one, in one spelling.")
     if absent := [name for name in extract.entity.key if name not in names]:

@@ -34,7 +34,7 @@ def lineage(backends: Backends, batch_id: str, tenant_id: str | None = None, *, 
     start = [one for one in history.named(backends, batch_id) if tenant_id in (None, one.tenant_id)] if is_id else []
     if not start:
         whose = f" of tenant {tenant_id}" if tenant_id else ""
-        raise InputError(f"There is no batch {batch_id[:80]!r}{whose}. `kds-cdc trace GUID` names a row's batches.")
+        raise InputError(f"There is no batch {batch_id[:80]!r}{whose}. `kds-cdc trace KEY` names a row's batches.")
     return Lineage(_upstream(backends, start), start, history.downstream(backends, start), True)
 
 

@@ -27,9 +27,15 @@ _FOR_THE_PARSER = {f"\\{character}" for character in f'{_DELIMITERS}"\r\n'}
 _NUMBER_OR_DATE = r"^-?[0-9][-0-9.,/:TZ ]*$"
 
 
+def plain_name(heading: str) -> str:
+    """`Store Guid` stands for `store_guid`."""
+    return re.sub(r"[ -]", "_", heading.strip().lower())
+
+
 class Delimited:
-    def __init__(self, path: Path, form: CsvForm) -> None:
-        self._path, self._form = path, form
+    def __init__(self, path: Path, form: CsvForm, key_column: str) -> None:
+        """The heading is the first row that names `key_column`."""
+        self._path, self._form, self._key_column = path, form, key_column
         with path.open("rb") as file:
             self._encoding = form.encoding or json.detect_encoding(file.read(4))
         self.delimiter, self._headings, self._lines_above = self._heading()
@@ -67,11 +73,13 @@ class Delimited:
         for number, line in enumerate(islice(self._lines(), MAX_TITLE_ROWS), 1):
             for delimiter in _DELIMITERS:
                 cells = next(csv.reader(io.StringIO(line[:100_000], None), delimiter=delimiter, skipinitialspace=True))
-                if "guid" in (cell.strip().lower() for cell in cells) and len(cells) > 1:
+                if len(cells) > 1 and plain_name(self._key_column) in map(plain_name, cells):
                     if line.count(f"{delimiter} ") >= len(cells) - 1:
                         raise InputError(f"{self._path} has a blank after each delimiter. Save it without padding.")
                     return delimiter, [cell.strip() for cell in cells], number
-        raise InputError(f"{self._path} has no heading with the column {'guid'}. Save it with its column names.")
+        raise InputError(
+            f"{self._path} has no heading with the column {self._key_column}. Save it with its column names."
+        )
 
     def _has_escapes(self) -> bool:
         """Only MySQL's own tools escape. They write tabs or \\N, but so do others, whose backslashes are text."""
