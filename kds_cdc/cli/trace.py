@@ -67,7 +67,7 @@ def _print_copies(found: "Trace") -> None:
     staged, curated, exported = found.now.staging, found.now.curated, found.now.export
     if not (staged and found.tenant):
         return
-    rows = [(staged.table, staged.batch_id, f"{staged.op} at {staged.position}")]
+    rows = [(staged.table, staged.batch_id, f"{staged.op} at {staged.position}" if staged.position else staged.op)]
     if curated:
         rows.append((curated.table, curated.batch_id, "is_deleted" if curated.is_deleted else "live"))
     if exported:

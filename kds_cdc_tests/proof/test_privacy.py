@@ -178,7 +178,8 @@ def test_an_unfinished_erasure_shows_and_can_be_finished(small, monkeypatch):
     with monkeypatch.context() as outage, pytest.raises(UnavailableError):
         outage.setitem(STAGES, Layer.STAGING, down)
         erase_ann(small)
-    assert len(failed_checks(small, "erasures_are_applied")["erasures_are_applied"]) == 2
+    named = [one.split()[0] for one in failed_checks(small, "erasures_are_applied")["erasures_are_applied"]]
+    assert named == ["staging.kds_customers", "curated.customers", "staging.kds_orders", "kds_meta.versions_orders"]
 
     small.state.tenants.set_paused([C], paused=True)
     assert list(erase_ann(small)) == [C]

@@ -60,7 +60,7 @@ UNCLEAR = {
     "spreadsheet has rounded": as_csv([ORDERS[0] | {"create_time": "1.78E+09"}]).encode(),
     "no heading": as_csv(ORDERS).partition("\n")[2].encode(),
     "cells under": as_csv(ORDERS).encode()[:-60],
-    "one guid and different values": as_csv([ORDERS[0], ORDERS[0] | {"done": 9}]).encode(),
+    "one key and different values": as_csv([ORDERS[0], ORDERS[0] | {"done": 9}]).encode(),
     "padding": b"guid, phone\na, b\n",
     "--null": b"guid,phone,user_info\na,NULL,x\nb,y,\n",
 }

@@ -43,12 +43,17 @@ def pages(
     names: Collection[str],
     *,
     where: str = "TRUE",
+    also_reads: Collection[str] = (),
     tenant_ids: Collection[str] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """Those of the lower-case column `names` that the table has in each database."""
+    """Those of the lower-case column `names` that the table has in each database.
+
+    A database is passed over if it lacks the table, or one that `where` `also_reads`.
+    """
     for database in databases(backends, tenant_ids):
         with backends.warehouse.read(database) as session:
-            present = session.tables().get(table, {})
+            existing = session.tables()
+            present = existing[table] if existing.keys() >= {table, *also_reads} else {}
             own = "" if tenant_ids is None else f" AND tenant_id IN ({session.literals(sorted(tenant_ids))})"
             source = f"FROM {table} WHERE {where}"
             counts = session.rows(f"SELECT tenant_id, COUNT(*) {source}{own} GROUP BY 1 ORDER BY 1") if present else []

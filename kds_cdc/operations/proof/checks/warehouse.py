@@ -171,14 +171,12 @@ def _against_the_index(backends: Backends, entity: Entity) -> list[Fault]:
         return []
     table, faults = entity.staging_table, list[Fault]()
     parents = backends.catalog.entities[entity.parent].staging_table
-    migrated = [name for name, session in warehouse_rows.sessions(backends) if parents in session.tables()]
-    tenant_ids = [one for name, own in backends.state.tenants.by_database().items() if name in migrated for one in own]
     is_orphan = (
         f"NOT EXISTS (SELECT 1 FROM {parents} AS p WHERE p.tenant_id = {table}.tenant_id"
         f" AND p._key = COALESCE({table}._parent_key, {table}._claimant_key))"
     )
     for page in warehouse_rows.pages(
-        backends, table, "_key", ("tenant_id", "_key"), where=is_orphan, tenant_ids=tenant_ids
+        backends, table, "_key", ("tenant_id", "_key"), where=is_orphan, also_reads=[parents]
     ):
         stores = backends.state.index.latest(entity.name, "key", page["_key"]).select("store", _key="key")
         wrong = page.join(stores, on="_key", how="left").filter(pl.col("store").ne_missing(pl.col("tenant_id")))
