@@ -10,6 +10,7 @@ from kds_cdc.operations.proof import baseline
 from kds_cdc.operations.proof.reconcile import reconcile
 from kds_cdc.scheduling.replay import replay
 from kds_cdc.settings import Settings
+from kds_cdc.support.views import MARK_PREFIX
 from kds_cdc_tests.captures import capture, feed, load, register
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.proof.support import (
@@ -78,7 +79,9 @@ def test_a_csv_baseline_that_comes_first_leaves_the_feed_its_own_types(backends,
 
     def types(one):
         with one.warehouse.read("kds") as session:
-            return {(table, *column) for table, columns in session.tables().items() for column in columns.items()}
+            # The mark's name is a digest of the views, in which the order of the columns counts.
+            tables = {name: own for name, own in session.tables().items() if not name.startswith(MARK_PREFIX)}
+        return {(table, *column) for table, columns in tables.items() for column in columns.items()}
 
     assert types(backends) == types(service)
     assert backends.state.columns.source_changes() == []
