@@ -65,6 +65,18 @@ def test_the_printed_declarations_load_every_table(backends, home):
     assert (listed()["hours"], suggested()) == (("declared", 3, 0), {})
 
 
+def test_a_parent_with_a_composite_key_is_found(home):
+    backends, log = declare(home), Binlog()
+    register(backends, STORES)
+    promote(backends, inserts(log, "refunds", "payment_id line", (7, 1)))
+    promote(backends, inserts(log, "reasons", "id refund_line payment_id", (1, 1, 7)))
+    assert suggested()["reasons"] == {
+        "key": ["id"],
+        "parent": "refunds",
+        "parent_column": ["payment_id", "refund_line"],
+    }
+
+
 def test_updates_alone_show_that_a_column_is_no_key(backends):
     log = Binlog()
     register(backends, STORES)
