@@ -60,7 +60,7 @@ UNCLEAR = {
     "spreadsheet has rounded": as_csv([ORDERS[0] | {"create_time": "1.78E+09"}]).encode(),
     "no heading": as_csv(ORDERS).partition("\n")[2].encode(),
     "cells under": as_csv(ORDERS).encode()[:-60],
-    "one guid and different values": as_csv([ORDERS[0], ORDERS[0] | {"done": 9}]).encode(),
+    "one key and different values": as_csv([ORDERS[0], ORDERS[0] | {"done": 9}]).encode(),
     "padding": b"guid, phone\na, b\n",
     "--null": b"guid,phone,user_info\na,NULL,x\nb,y,\n",
 }
@@ -77,7 +77,7 @@ def test_the_source_has_no_drift_and_each_seeded_fault_is_named(service, tmp_pat
     folder = write_extracts(tmp_path / "source", orders=rows)
     found = kds_json("reconcile", folder, status=1)
     orders = found["tables"]["orders"]
-    assert found["not_compared"] == ["customers", "items", "item_bumps"]
+    assert found["not_compared"] == ["customers", "items", "item_bumps", "devices"]
     assert orders["missing"] == {"count": 1, "named": [{"guid": "new"}]}
     assert orders["extra"]["named"] == [{"guid": ORDERS[4]["guid"], "tenant_id": ORDERS[4]["store_guid"]}]
     assert {row["guid"]: row["columns"] for row in orders["differing"]["named"]} == {
