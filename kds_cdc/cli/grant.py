@@ -10,10 +10,10 @@ from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print
 @dry_run_option
 @json_option
 def grant(company: str, users: tuple[str, ...], revoke: bool, dry_run: bool, as_json: bool) -> None:
-    """Let Redshift users read one company's curated rows.
+    """Let Redshift users read one company's curated rows and history.
 
-    Creates a schema of views that hold only that company's rows, in each database where it has tenants. Run it
-    again when the company gets a tenant in another database.
+    Creates schemas of views that hold only that company's rows, in each database where it has tenants. A table that
+    is declared later joins them by itself. Run it again when the company gets a tenant in another database.
     """
     from kds_cdc.operations.sharing import grants
 
@@ -28,4 +28,6 @@ def grant(company: str, users: tuple[str, ...], revoke: bool, dry_run: bool, as_
                 say(f"{statement};")
         else:
             verb = "can no longer" if revoke else "can now"
-            say(f"{', '.join(users)} {verb} read {plan.database}.{plan.schema}: {', '.join(plan.views)}")
+            for schema, views in ((plan.schema, plan.views), (plan.history_schema, plan.history_views)):
+                if views:
+                    say(f"{', '.join(users)} {verb} read {plan.database}.{schema}: {', '.join(views)}")

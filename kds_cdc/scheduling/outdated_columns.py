@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
-from kds_cdc.backends.warehouse import quote
 from kds_cdc.catalog.column_types import Columns, ColumnType
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import staging_name
@@ -34,11 +33,12 @@ def remove(backends: Backends, leases: Mapping[str, Lease]) -> None:
             migration.prepared(backends, database) as (session, existing),
             warehouse_tables.fenced(session, lease, lease.names.intersection(own)),
         ):
-            for entity in backends.catalog.entities.values():
-                for table in entity.staged_tables:
-                    for name in _outdated(backends, entity, existing[table]):
-                        migration.drop_views_on(session, existing, table)
-                        session.execute(f"ALTER TABLE {table} DROP COLUMN {quote(name)}")
+            columns = {
+                table: _outdated(backends, entity, existing[table])
+                for entity in backends.catalog.entities.values()
+                for table in entity.staged_tables
+            }
+            migration.remove_columns(backends, session, database, columns)
     for entity in backends.catalog.entities.values():
         for name in _outdated(backends, entity, backends.state.columns.of(entity)):
             backends.state.columns.forget(entity, name)

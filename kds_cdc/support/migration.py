@@ -3,18 +3,19 @@
 Each change is one transaction, under the writers' lock, and queues the rebuilding that it calls for before it commits.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import SCHEMAS, Session, Table, quote
 from kds_cdc.catalog.batches import Layer
 from kds_cdc.catalog.column_types import TEXT, UNKNOWN, Columns, ColumnType, Kind
-from kds_cdc.catalog.curated_tables import CuratedTable
+from kds_cdc.catalog.curated_tables import BATCH, CuratedTable
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import METADATA, TENANT, VERSION_METADATA, staging_name, types_of
-from kds_cdc.errors import InputError
-from kds_cdc.support import views
+from kds_cdc.errors import InputError, StatementError
+from kds_cdc.support import company_views, views
 from kds_cdc.support.warehouse_tables import (
     BOOKKEEPING,
     CHANGED_ROWS,
@@ -37,6 +38,8 @@ _FIRST_TABLES = (
     ),
 )
 _OWN = (*BOOKKEEPING, TRUNCATIONS, FENCES, CREATED, FORMAT)
+_VIEW = -1
+"""In place of a table's recipe."""
 
 _Changes = dict[str, tuple[ColumnType, str | None] | None]
 """By column: a type to add it with, a type to change it to with the SQL for its values, or None to drop it."""
@@ -55,8 +58,15 @@ def prepared(backends: Backends, database: str) -> Iterator[tuple[Session, Exist
         yield session, migration.existing
 
 
+def remove_columns(backends: Backends, session: Session, database: str, columns: Mapping[str, Collection[str]]) -> None:
+    """From these staging and versions tables, and from all that carries them. Call in a transaction."""
+    migration = _Migration(backends, session, database)
+    migration.remove(columns)
+    migration.run()
+
+
 def created_tables(session: Session, existing: Existing) -> dict[str, int]:
-    """The tables that the database should have, each with its recipe."""
+    """The tables and views that the database should have, each with its recipe."""
     if CREATED.name in existing:
         return dict(map(tuple, session.rows(f"SELECT name, recipe FROM {CREATED.name}")))
     return dict.fromkeys(_FIRST_TABLES if FORMAT.name in existing else (), 0)
@@ -72,6 +82,17 @@ class _Migration:
         ):
             raise InputError(f"Database {database} was written by a newer release. Upgrade kds-cdc.")
 
+    @cached_property
+    def _created(self) -> dict[str, int]:
+        return created_tables(self._session, self.existing)
+
+    @cached_property
+    def _old_views(self) -> set[str]:
+        """Ours, of those that the database has. Format 1 has no record of them."""
+        recorded = {name for name, recipe in self._created.items() if recipe == _VIEW}
+        recorded |= {view.name for view in views.wanted(self._backends, self.existing)}
+        return {name for name in self.existing if name in recorded or name.startswith(views.MARK_PREFIX)}
+
     def is_due(self) -> bool:
         names = [*(table.name for table in _OWN), *data_tables(self._catalog)]
         names += (view.name for view in views.wanted(self._backends, self.existing))
@@ -82,15 +103,27 @@ class _Migration:
             or any(map(self._curated_changes, self._catalog.curated.values()))
         )
 
+    def remove(self, columns: Mapping[str, Collection[str]]) -> None:
+        """The registry is ignored, or it would bring them back. It forgets them once every database has."""
+        self._registry = {}
+        for table, names in columns.items():
+            self._alter(table, dict.fromkeys(names))
+
     def run(self) -> None:
         session, catalog = self._session, self._catalog
-        created, needed = created_tables(session, self.existing), data_tables(catalog)
+        created, needed = self._created, data_tables(catalog)
+        for name in (name for name in needed if name in self.existing and name not in created):
+            if not self.existing[name].keys() & {"_batch_id", *BATCH}:
+                raise StatementError(
+                    f"{name} in database {self._database} is not the pipeline's, which now needs that name. Rename it."
+                )
         for schema in SCHEMAS:
             session.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
         for own in (table for table in _OWN if table.name not in self.existing):
             self._create(own)
-        for name in created.keys() - needed:
-            self._drop(name)
+        for name in sorted((created.keys() & self.existing.keys()) - self._old_views - set(needed)):
+            session.detach_views(name, self._old_views)
+            session.drop_table(name)
         for entity in catalog.entities.values():
             if any(table in created and table not in self.existing for table in entity.staged_tables):
                 session.execute(f"DELETE FROM {FENCES.name}")  # someone has dropped it, so the tenants need a replay
@@ -100,13 +133,17 @@ class _Migration:
         changed = [table for table in catalog.curated.values() if self._migrate_curated(table)]
         changed += (table for table in catalog.curated.values() if created.get(table.table) != recipes[table.table])
         self._queue_rebuild({table.entity for table in changed})
-        self._migrate_views()
+        recipes |= dict.fromkeys(self._migrate_views(), _VIEW)
 
         records = ", ".join(f"('{name}', {recipe})" for name, recipe in recipes.items())
         for table, values in ((CREATED, records), (FORMAT, f"({FORMAT_VERSION})")):
             session.execute(f"DELETE FROM {table.name}")
             session.execute(f"INSERT INTO {table.name} VALUES {values}")
         self.existing = session.tables()
+        if session.has_users:
+            tenants = self._backends.state.tenants.all().values()
+            companies = sorted({tenant.company_id for tenant in tenants if tenant.database == self._database})
+            company_views.follow(session, companies, self.existing, created.keys() - recipes.keys())
 
     def _migrate_staged(self, entity: Entity, name: str) -> None:
         if name in self.existing:
@@ -164,27 +201,21 @@ class _Migration:
             state = self._backends.state
             state.batches.queue_empty(Layer.STAGING, set(state.tenants.by_database().get(self._database, ())))
 
-    def _migrate_views(self) -> None:
-        """Replacing a view keeps its grants and the users' views on it, but Redshift does so only for equal columns."""
-        self.existing = self._session.tables()
-        wanted = views.wanted(self._backends, self.existing)
-        columns = {view.name: view.columns for view in wanted}
-        for name, present in list(self.existing.items()):
-            if (name in columns or name.startswith(views.MARK_PREFIX)) and columns.get(name) != list(present):
-                self._session.drop_view(name)
-        for view in wanted:
-            self._session.create_view(view.name, view.select)
+    def _migrate_views(self) -> list[str]:
+        selects = {view.name: view.select for view in views.wanted(self._backends, self._session.tables())}
+        self._session.set_views(selects, sorted(self._old_views - selects.keys()))
+        return list(selects)
 
     def _create(self, table: Table) -> None:
         self._session.create_table(table)
         self.existing[table.name] = {name: _as_listed(type_) for name, type_ in table.columns.items()}
 
     def _alter(self, table: str, changes: _Changes) -> None:
-        if changes:
-            drop_views_on(self._session, self.existing, table)
+        if changes.keys() & self.existing[table].keys():
+            self._session.detach_views(table, self._old_views)
         for name, change in changes.items():
             if change is None:
-                self._session.execute(f"ALTER TABLE {table} DROP COLUMN {quote(name)}")
+                self._session.drop_column(table, name)
                 del self.existing[table][name]
                 continue
             new, value = change
@@ -194,19 +225,8 @@ class _Migration:
                 self._session.change_type(table, name, new, value)
             self.existing[table][name] = _as_listed(new)
 
-    def _drop(self, table: str) -> None:
-        drop_views_on(self._session, self.existing, table)
-        self._session.execute(f"DROP TABLE IF EXISTS {table}")
-
     def _has_rows(self, table: str, condition: str = "TRUE") -> bool:
         return bool(self._session.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"))
-
-
-def drop_views_on(session: Session, existing: Existing, table: str) -> None:
-    """Redshift changes no column that a view reads. The next migration creates the view again."""
-    if (view := views.repeating(table)) in existing:
-        session.drop_view(view)
-        del existing[view]
 
 
 def _metadata(entity: Entity, table: str) -> Columns:

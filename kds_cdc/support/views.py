@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import quote
-from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import HISTORY
 from kds_cdc.kitchen.views import LIVE, VIEWS
 from kds_cdc.support import sql
@@ -25,16 +24,9 @@ class View(NamedTuple):
 
 
 def wanted(backends: Backends, existing: Existing) -> list[View]:
-    """Given the tables as they are."""
+    """Given the tables as they are. A view comes after those that it reads."""
     views = list(_views(backends, existing))
     return [*views, _mark(views, backends.catalog.digest)]
-
-
-def repeating(table: str) -> str:
-    """The name of the view that has a table's columns, if there is one."""
-    live = {f"curated.{source}": f"curated.{name}" for name, source in LIVE.items()}
-    entity = Entity(table.removeprefix(Entity("").versions_table))
-    return entity.history_view if table == entity.versions_table else live.get(table, "")
 
 
 def _views(backends: Backends, existing: Existing) -> Iterator[View]:
@@ -53,5 +45,5 @@ def _views(backends: Backends, existing: Existing) -> Iterator[View]:
 
 def _mark(views: Iterable[View], catalog_digest: int) -> View:
     """Its name is a digest of the others and of the declarations, so its presence shows that they are up to date."""
-    digest = sha256(repr((catalog_digest, *(view.select for view in views))).encode()).hexdigest()
+    digest = sha256(repr((catalog_digest, *views)).encode()).hexdigest()
     return View(MARK_PREFIX + digest[:16], ["present"], "SELECT 1 AS present")

@@ -29,7 +29,7 @@ TRUNCATIONS = Table(
 FENCES = Table("kds_meta.fences", {"tenant_id": IDENTIFIER, "token": BIGINT})
 FORMAT = Table("kds_meta.format", {"version": BIGINT})
 CREATED = Table("kds_meta.created_tables", {"name": IDENTIFIER, "recipe": BIGINT})
-"""The staging, versions and curated tables that have been created, which tells a new one from one that was dropped."""
+"""The tenants' tables and the views that have been created, which tells a new one from one that was dropped."""
 
 BOOKKEEPING = (CHANGED_ROWS, CHANGED_DAYS, RETRACTIONS)
 

@@ -7,7 +7,7 @@ import redshift_connector
 from kds_cdc.backends.warehouse import Table
 from kds_cdc.catalog.column_types import IDENTIFIER
 from kds_cdc.catalog.tenants import Tenant
-from kds_cdc.operations.sharing.grants import company_schema
+from kds_cdc.support.company_views import company_schema
 from kds_cdc_tests.commands import kds
 
 COLUMNS = dict.fromkeys(("tenant_id", "company_id", "phone"), IDENTIFIER)

@@ -4,7 +4,7 @@ Outages raise `UnavailableError`, and a refused statement `StatementError`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +52,8 @@ def quote(name: str) -> str:
 class Session(ABC):
     """One connection to one database. Statements commit at once, except inside `transaction`."""
 
+    has_users = False
+
     @abstractmethod
     def execute(self, sql: str) -> None:
         """Run one statement."""
@@ -76,13 +78,21 @@ class Session(ABC):
     def change_type(self, table: str, column: str, new: ColumnType, value: str) -> None:
         """Give a column another type, with `value` as the SQL for each row's new value. Call in a transaction."""
 
-    def create_view(self, name: str, select: str) -> None:
-        """Or replace one that has the same columns."""
-        self.execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
+    def drop_column(self, table: str, column: str) -> None:
+        self.execute(f"ALTER TABLE {table} DROP COLUMN {quote(column)}")
 
-    def drop_view(self, name: str) -> None:
-        """Make way for a change of its columns, or of those that it reads. Call in a transaction."""
-        self.execute(f"DROP VIEW {name}")
+    def drop_table(self, table: str) -> None:
+        self.execute(f"DROP TABLE {table}")
+
+    def detach_views(self, table: str, views: Collection[str]) -> None:  # noqa: B027
+        """Keep these views from blocking a change of the table. Call `set_views` later in the same transaction."""
+
+    def set_views(self, selects: Mapping[str, str], obsolete: Collection[str]) -> None:
+        """Create or replace views, in this order, and drop others. Grants and the users' own views on them survive."""
+        for name, select in selects.items():
+            self.execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
+        for name in obsolete:
+            self.execute(f"DROP VIEW {name}")
 
     def type_name(self, type_: ColumnType) -> str:
         if type_.kind in (Kind.TEXT, Kind.UNKNOWN):

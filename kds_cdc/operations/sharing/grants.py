@@ -1,7 +1,5 @@
-"""Lets a company's readers see its own curated rows, through a schema of views in each of its databases."""
+"""Lets a company's readers see its own curated rows and history, through schemas of views in each of its databases."""
 
-import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,9 +7,8 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import SCHEMAS, Session, quote
 from kds_cdc.backends.warehouse.redshift import Redshift
 from kds_cdc.errors import InputError
-
-_PLAIN_ID = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
-_NAME_LENGTH = 40
+from kds_cdc.support import company_views
+from kds_cdc.support.company_views import company_schema
 
 
 @dataclass(frozen=True)
@@ -19,15 +16,9 @@ class Grant:
     database: str
     schema: str
     views: list[str]
+    history_schema: str
+    history_views: list[str]
     statements: list[str]
-
-
-def company_schema(company_id: str) -> str:
-    """No two companies share one: an id that would lose something in the name gets a digest of itself."""
-    name = "readers_" + re.sub(r"[^a-z0-9]", "_", company_id.lower())[:_NAME_LENGTH]
-    if _PLAIN_ID.fullmatch(company_id) and len(company_id) <= _NAME_LENGTH:
-        return name
-    return f"{name}__{hashlib.sha256(company_id.encode()).hexdigest()[:12]}"
 
 
 def grant(
@@ -79,33 +70,31 @@ def _readable_tables(session: Session, user: str) -> list[str]:
 
 
 def _plan_grant(session: Session, database: str, company_id: str, users: Sequence[str]) -> Grant:
-    schema, readers = company_schema(company_id), ", ".join(map(quote, users))
-    views = sorted(
-        name.removeprefix("curated.")
-        for name, columns in session.tables().items()
-        if name.startswith("curated.") and "company_id" in columns
-    )
-    statements = [
-        f"CREATE SCHEMA IF NOT EXISTS {schema}",
-        # OFFSET keeps a reader's own conditions from running first, where a failing cast would quote another
-        # company's value. Late binding lets the pipeline go on changing the table's columns.
-        *(
-            f"CREATE OR REPLACE VIEW {schema}.{quote(view)} AS SELECT * FROM curated.{quote(view)}"
-            f" WHERE company_id = {session.literal(company_id)} OFFSET 0 WITH NO SCHEMA BINDING"
-            for view in views
-        ),
-        # A late-binding view looks its table up as the reader. USAGE shows the tables' names, and none of their rows.
-        f"GRANT USAGE ON SCHEMA {schema}, curated TO {readers}",
-        f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {readers}",
-    ]
-    return Grant(database, schema, views, statements)
+    readers, existing = ", ".join(map(quote, users)), session.tables()
+    schemas = {shared: company_schema(company_id, shared) for shared in ("curated", "history")}
+    views = {shared: company_views.shown(existing, shared) for shared in schemas}
+    statements = []
+    for shared, schema in schemas.items():
+        statements += [
+            f"CREATE SCHEMA IF NOT EXISTS {schema}",
+            *(company_views.definition(session, company_id, shared, view) for view in views[shared]),
+            # A late-binding view looks its table up as the reader. USAGE shows the tables' names, and no rows.
+            f"GRANT USAGE ON SCHEMA {schema}, {shared} TO {readers}",
+            f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {readers}",
+            f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} GRANT SELECT ON TABLES TO {readers}",
+        ]
+    return Grant(database, schemas["curated"], views["curated"], schemas["history"], views["history"], statements)
 
 
 def _plan_revoke(session: Session, database: str, company_id: str, users: Sequence[str]) -> Grant:
-    schema, readers = company_schema(company_id), ", ".join(map(quote, users))
-    views = session.rows(f"SELECT viewname FROM pg_views WHERE schemaname = {session.literal(schema)} ORDER BY 1")
-    statements = [
-        f"REVOKE SELECT ON ALL TABLES IN SCHEMA {schema} FROM {readers}",
-        f"REVOKE USAGE ON SCHEMA {schema} FROM {readers}",
-    ]
-    return Grant(database, schema, [view for (view,) in views], statements)
+    readers, present = ", ".join(map(quote, users)), session.rows("SELECT nspname FROM pg_namespace")
+    curated, history = company_schema(company_id), company_schema(company_id, "history")
+    statements = []
+    for schema in (schema for schema in (curated, history) if (schema,) in present):
+        statements += [
+            f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} REVOKE SELECT ON TABLES FROM {readers}",
+            f"REVOKE SELECT ON ALL TABLES IN SCHEMA {schema} FROM {readers}",
+            f"REVOKE USAGE ON SCHEMA {schema} FROM {readers}",
+        ]
+    views, history_views = (company_views.present(session, schema) for schema in (curated, history))
+    return Grant(database, curated, views, history, history_views, statements)

@@ -1,6 +1,6 @@
 """A stand-in for Redshift: the real driver talks to a shim, which runs on PostgreSQL only what Redshift would accept.
 
-It does not model Redshift's planner, Parquet reader or timing, its blindness to trailing blanks, or late binding.
+It does not model Redshift's planner, Parquet reader or timing, or its blindness to trailing blanks.
 """
 
 import socketserver
@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager
 
 from kds_cdc_tests.rig.postgres import postgres_server, run_sql
+from kds_cdc_tests.rig.redshift import views
 from kds_cdc_tests.rig.redshift.shim import Shim
 
 USER, PASSWORD = "kds", "rig-password"
@@ -32,7 +33,7 @@ class RedshiftRig:
     def __init__(self, postgres, s3, port):
         self.postgres, self.s3, self.port = postgres, s3, port
         self.backend_address = ("127.0.0.1", postgres.port)
-        run_sql(postgres.url("template1"), *_NO_BOOLEAN_TO_TEXT)
+        run_sql(postgres.url("template1"), *_NO_BOOLEAN_TO_TEXT, *views.SETUP)
         run_sql(postgres.url(), f"CREATE USER {USER} CREATEDB", "CREATE DATABASE dev")
         run_sql(postgres.url("dev"), "DROP DATABASE postgres")
         self.reset()

@@ -57,6 +57,7 @@ _REFUSED = {
 _REFUSED = {what: re.compile(pattern) for what, pattern in _REFUSED.items()}
 
 _FUNCTIONS = """
+    array_to_string format_type
     abs avg bool_and bool_or btrim cast ceil ceiling char_length chr coalesce concat count current_database
     current_setting date date_part date_trunc dense_rank extract first_value floor greatest has_database_privilege
     has_schema_privilege has_table_privilege lag last_value lead least left length ln lower lpad ltrim max md5 min mod
@@ -101,6 +102,8 @@ def translate(sql):
         bare = _without_physical_design(bare)
     bare = re.sub(r"\bvarchar ?\(max\)", "varchar(65535)", bare)
     bare = re.sub(r"\b(decimal|numeric)\b(?! ?\()", "numeric(18,0)", bare)
+    bare = bare.replace(" svv_relation_privileges ", " information_schema.svv_relation_privileges ")
+    bare = re.sub(r"^(grant .* to) role ", r"\1 ", bare)
     return reveal(bare.removesuffix(" with no schema binding"))
 
 

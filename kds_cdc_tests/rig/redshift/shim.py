@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from kds_cdc_tests.rig.redshift import dialect, transfers
+from kds_cdc_tests.rig.redshift.views import Views
 from kds_cdc_tests.rig.redshift.wire import TLS_REQUEST, Backend, Channel, Message, Refusal
 
 _ASK_PASSWORD = Message(b"R", (3).to_bytes(4))
@@ -21,6 +22,7 @@ class Shim(socketserver.BaseRequestHandler):
         self.client = Channel(self.request)
         self.prepared = {}
         with suppress(OSError), closing(Backend(socket.create_connection(self.rig.backend_address))) as self.backend:
+            self.views = Views(self.backend)
             replies = self.log_in()
             while replies[-1].kind == b"Z":
                 self.client.send(replies)
@@ -75,11 +77,13 @@ class Shim(socketserver.BaseRequestHandler):
             transfer = partial(transfers.unload, self.backend, self.rig.s3, *unload.groups())
         elif re.match(r"(COPY|UNLOAD)\b", sql, re.IGNORECASE):
             raise Refusal("the rig knows no COPY or UNLOAD with these options", "0A000")
-        self.prepared[name] = sql, transfer
-        return Message(b"P", b"\0".join([name, b"" if transfer else dialect.translate(sql).encode(), parameters]))
+        translated = "" if transfer else dialect.translate(sql)
+        self.views.check(translated)
+        self.prepared[name] = sql, translated, transfer
+        return Message(b"P", b"\0".join([name, translated.encode(), parameters]))
 
     def execute(self, messages):
-        sql, transfer = self.prepared[messages[0].body.split(b"\0")[1]]
+        sql, translated, transfer = self.prepared[messages[0].body.split(b"\0")[1]]
         self.rig.statements.append(sql)
         self.rig.before(sql)
         self.check_limits(sql)
@@ -92,6 +96,8 @@ class Shim(socketserver.BaseRequestHandler):
             ]
         else:
             replies = self.backend.exchange(messages)
+        if all(reply.kind != b"E" for reply in replies):
+            self.views.after(sql, translated)
         self.rig.after(sql)
         return replies
 

@@ -1,11 +1,12 @@
 """What Redshift does its own way: locking, COPY, UNLOAD, types and keys."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from kds_cdc.backends.objects import ObjectStore
 from kds_cdc.backends.warehouse import Result, Session, Table, quote
+from kds_cdc.backends.warehouse.redshift import bound_views
 from kds_cdc.backends.warehouse.redshift.connection import Connection
 from kds_cdc.catalog.batches import new_batch_id
 from kds_cdc.catalog.column_types import ColumnType, Kind
@@ -18,6 +19,8 @@ _OUTGOING = "kds_outgoing"
 
 
 class RedshiftSession(Session):
+    has_users = True
+
     def __init__(self, connection: Connection, iam_role: str) -> None:
         self._connection = connection
         self._authorization = f"IAM_ROLE {iam_role if iam_role == 'default' else self.literal(iam_role)}"
@@ -90,8 +93,22 @@ class RedshiftSession(Session):
         spare = "_kds_retyped"
         self.execute(f"ALTER TABLE {table} ADD COLUMN {spare} {self.type_name(new)}")
         self.execute(f"UPDATE {table} SET {spare} = {value}")
-        self.execute(f"ALTER TABLE {table} DROP COLUMN {quote(column)}")
+        self.drop_column(table, column)
         self.execute(f"ALTER TABLE {table} RENAME COLUMN {spare} TO {quote(column)}")
+
+    def drop_column(self, table: str, column: str) -> None:
+        bound_views.require_unread(self, table, column)
+        super().drop_column(table, column)
+
+    def drop_table(self, table: str) -> None:
+        bound_views.require_unread(self, table)
+        super().drop_table(table)
+
+    def detach_views(self, table: str, views: Collection[str]) -> None:
+        bound_views.detach(self, table, views)
+
+    def set_views(self, selects: Mapping[str, str], obsolete: Collection[str]) -> None:
+        bound_views.set_views(self, selects, obsolete)
 
     def type_name(self, type_: ColumnType) -> str:
         if type_.kind in (Kind.TEXT, Kind.UNKNOWN):

@@ -1,0 +1,54 @@
+"""The schemas through which a company's readers see its own rows. `grant` makes them, and migrations keep them up."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable
+
+from kds_cdc.backends.warehouse import Session, quote
+from kds_cdc.support.warehouse_tables import Existing
+
+_PREFIXES = {"curated": "readers_", "history": "history_"}
+_PLAIN_ID = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+_NAME_LENGTH = 40
+
+
+def company_schema(company_id: str, shared: str = "curated") -> str:
+    """No two companies share one: an id that would lose something in the name gets a digest of itself."""
+    name = _PREFIXES[shared] + re.sub(r"[^a-z0-9]", "_", company_id.lower())[:_NAME_LENGTH]
+    if _PLAIN_ID.fullmatch(company_id) and len(company_id) <= _NAME_LENGTH:
+        return name
+    return f"{name}__{hashlib.sha256(company_id.encode()).hexdigest()[:12]}"
+
+
+def shown(existing: Existing, shared: str) -> list[str]:
+    """The tables and views of a shared schema that a company gets a view of. One with `$` has been superseded."""
+    names = (name for name, columns in existing.items() if "company_id" in columns and "$" not in name)
+    return sorted(name.removeprefix(f"{shared}.") for name in names if name.startswith(f"{shared}."))
+
+
+def definition(session: Session, company_id: str, shared: str, name: str) -> str:
+    """OFFSET keeps a reader's own conditions from running first, where a failing cast would quote another company's
+    value. Late binding lets the pipeline go on changing the table's columns.
+    """
+    return (
+        f"CREATE OR REPLACE VIEW {company_schema(company_id, shared)}.{quote(name)} AS"
+        f" SELECT * FROM {shared}.{quote(name)} WHERE company_id = {session.literal(company_id)}"
+        " OFFSET 0 WITH NO SCHEMA BINDING"
+    )
+
+
+def present(session: Session, schema: str) -> list[str]:
+    found = session.rows(f"SELECT viewname FROM pg_views WHERE schemaname = {session.literal(schema)} ORDER BY 1")
+    return [name for (name,) in found]
+
+
+def follow(session: Session, company_ids: Iterable[str], existing: Existing, dropped: Collection[str]) -> None:
+    """The schemas' default privileges give a new view to the readers."""
+    schemas = {name for (name,) in session.rows("SELECT nspname FROM pg_namespace")}
+    for company_id, shared in ((company_id, shared) for company_id in company_ids for shared in _PREFIXES):
+        if (schema := company_schema(company_id, shared)) in schemas:
+            views = present(session, schema)
+            for name in (name for name in shown(existing, shared) if name not in views):
+                session.execute(definition(session, company_id, shared, name))
+            for name in (name for name in views if f"{shared}.{name}" in dropped):
+                session.execute(f"DROP VIEW {schema}.{quote(name)}")
