@@ -31,8 +31,8 @@ def wanted(backends: Backends, existing: Existing) -> list[View]:
 
 def _views(backends: Backends, existing: Existing) -> Iterator[View]:
     for entity in (entity for entity in backends.catalog.entities.values() if entity.history):
-        own = list(source_columns(existing.get(entity.versions_table, {})))
-        select = sql.render("layers/staging/history", entity=entity, source=list(map(quote, own)))
+        own = source_columns(existing.get(entity.versions_table, {}))
+        select = sql.render("layers/staging/history", entity=entity, source={quote(one): own[one] for one in own})
         yield View(entity.history_view, [*own, *HISTORY], select)
     for name, table in LIVE.items():
         columns = [column for column in existing.get(f"curated.{table}", {}) if column != "is_deleted"]

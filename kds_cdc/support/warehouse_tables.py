@@ -21,9 +21,10 @@ CHANGED_DAYS = Table("kds_meta.changed_days", {"tenant_id": IDENTIFIER, "entity"
 """Curated, and not yet exported."""
 RETRACTIONS = Table("kds_meta.retractions", _ROW | {"revision": BIGINT}, ("tenant_id",), "row_key")
 """Rows that have left a tenant, so that replaying an old load file cannot bring one back."""
+_SIGNS = {"made_at": TIMESTAMP, "place": BIGINT, "sent_ns": BIGINT}
 TRUNCATIONS = Table(
     "kds_meta.truncations",
-    {"entity": IDENTIFIER, "made_at": TIMESTAMP, "place": BIGINT, "previous_at": TIMESTAMP, "previous_place": BIGINT},
+    {"entity": IDENTIFIER, **_SIGNS, **{f"previous_{name}": type_ for name, type_ in _SIGNS.items()}},
 )
 """Each TRUNCATE with the one before it. It ends the versions that were made between the two."""
 FENCES = Table("kds_meta.fences", {"tenant_id": IDENTIFIER, "token": BIGINT})

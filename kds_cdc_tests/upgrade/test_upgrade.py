@@ -85,6 +85,27 @@ def assert_rows(installation, orders):
     assert tickets == {guid: row[-1] for guid, row in orders.items()}
 
 
+def assert_history(installation):
+    """RAW has given the versions from before the upgrade. A row that moved has them at its new tenant only."""
+    found = installation.query(
+        "SELECT guid, _version, tenant_id, _op, guest_table FROM history.kds_orders"
+        " WHERE guid IN ('order-updated', 'order-moved', 'order-moving', 'order-deleted')"
+    )
+    assert sorted(found) == [
+        ("order-deleted", 1, "south", "c", "1"),
+        ("order-deleted", 2, "south", "d", "1"),
+        ("order-moved", 1, "west", "c", "1"),
+        ("order-moved", 2, "west", "u", "2"),
+        ("order-moving", 1, "south", "c", "1"),
+        ("order-moving", 2, "south", "u", "1"),
+        ("order-updated", 1, "north", "c", "1"),
+        ("order-updated", 2, "north", "u", "2"),
+    ]
+    newest = "SELECT guid, tenant_id FROM history.kds_orders WHERE _valid_to IS NULL AND NOT _deleted"
+    assert sorted(installation.query(newest)) == sorted((guid, row[0]) for guid, row in ORDERS.items())
+    assert installation.query("SELECT guid FROM history.kds_orders WHERE phone IS NOT NULL") == []
+
+
 def carry_on(installation):
     """New and late messages, and two new tenants: one whose order waits, and one whose order was discarded."""
     for store in ("harbour", "pier"):
@@ -99,6 +120,7 @@ def test_it_finishes_the_old_work_carries_on_and_deduplicates(old_installation):
 
     kds("run")
     assert_rows(old_installation, ORDERS)
+    assert_history(old_installation)
     finished = outcomes()
     assert (finished["landed"], finished["pending"], finished["waiting"]) == (OUTCOMES["landed"], 0, 2)
     kds("verify")
@@ -133,6 +155,7 @@ def test_it_replays_from_each_layer(old_installation):
         lose()
         kds("replay", "--from", layer)
         assert_rows(old_installation, ORDERS)
+    assert_history(old_installation)
     assert outcomes() == finished
     kds("verify")
 

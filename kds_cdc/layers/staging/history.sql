@@ -4,13 +4,30 @@
 ORDER BY _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE TIMESTAMP '1970-01-01' END,
     _place, _made_at, _sent_ns, _version_id
 {%- endset %}
+-- Above 0 if a TRUNCATE came after the version. A fault upsets one of the three signs, and any two outweigh the third.
+{% macro follows(t) %}
+CASE WHEN {{ t }}made_at > v._made_at THEN 4 WHEN {{ t }}made_at < v._made_at THEN -4 ELSE 0 END
+    + CASE WHEN v._place < 0 THEN 0 WHEN {{ t }}place > v._place THEN 3 ELSE -3 END
+    + CASE WHEN v._sent_ns IN (0, {{ t }}sent_ns) THEN 0 WHEN {{ t }}sent_ns > v._sent_ns THEN 2 ELSE -2 END
+{%- endmacro %}
 SELECT {% for column in source %}v.{{ column }}, {% endfor %}
     v.tenant_id, v.company_id, v._key, v._op, v._position, v._op = 'd' AS _deleted, v._version, v._valid_from,
-    CASE WHEN t.made_at < v._kds_next OR v._kds_next IS NULL THEN t.made_at ELSE v._kds_next END AS _valid_to
+    CASE
+        WHEN t.made_at < v._valid_from THEN v._valid_from
+        WHEN t.made_at < v._kds_next OR v._kds_next IS NULL THEN t.made_at
+        ELSE v._kds_next
+    END AS _valid_to
 FROM (
-    -- A statement is stamped when it starts, so a later version can have an earlier time. It then counts from that.
-    SELECT kept.*,
+    SELECT tenant_id, company_id, _key, _op, _position, _made_at, _place, _sent_ns,
+    {% for column, type in source.items() %}
+        -- A delete may come with only its key. LAG would lose a decimal's precision.
+        {% set value %}
+COALESCE({{ column }}, CASE WHEN _op = 'd' THEN LAG({{ column }}) OVER ({{ row }} {{ order }}) END)
+        {%- endset %}
+        {{ "CAST(%s AS %s)" % (value, type) if type.kind.name == "DECIMAL" else value }} AS {{ column }},
+    {% endfor %}
         ROW_NUMBER() OVER ({{ row }} {{ order }}) AS _version,
+        -- A statement is stamped when it starts, so a later version can have an earlier time. It then counts from that.
         MIN(_made_at) OVER ({{ row }} {{ order }} ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS _valid_from,
         MIN(_made_at) OVER ({{ row }} {{ order }} ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) AS _kds_next
     FROM (
@@ -30,5 +47,5 @@ FROM (
     WHERE _kds_number > 0 OR _kds_first_numbered IS NULL OR _made_at < _kds_first_numbered
 ) AS v
 LEFT JOIN (SELECT * FROM kds_meta.truncations WHERE entity = '{{ entity.name }}') AS t
-    ON (t.made_at > v._made_at OR (t.made_at = v._made_at AND t.place > v._place))
-    AND (t.previous_at < v._made_at OR (t.previous_at = v._made_at AND t.previous_place <= v._place))
+    ON {{ follows("t.") }} > 0
+    AND {{ follows("t.previous_") }} <= 0

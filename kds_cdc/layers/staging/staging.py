@@ -106,12 +106,20 @@ def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load], exist
 
 
 def _copy_truncations(session: Session, truncations: pl.DataFrame) -> None:
-    if truncations.is_empty() and not session.rows(f"SELECT 1 FROM {TRUNCATIONS.name} LIMIT 1"):
+    """No sign falls from one TRUNCATE of a table to the next, so each version lies between just one pair of them."""
+    signs = {
+        "made_at": pl.from_epoch(order.made_ms(), "ms").cast(pl.Datetime("us")),
+        "place": pl.col("place"),
+        "sent_ns": pl.col("emitted_ns").fill_null(0),
+    }
+    marks = order.with_place(truncations).select(
+        "table", **{name: sign.cum_max().over("table") for name, sign in signs.items()}
+    )
+    lowest = {"made_at": datetime(1, 1, 2), "place": -1, "sent_ns": -1}
+    previous = {f"previous_{name}": pl.col(name).shift(fill_value=one).over("table") for name, one in lowest.items()}
+    rows = marks.with_columns(**previous).rows()
+    if set(rows) == set(session.rows(f"SELECT * FROM {TRUNCATIONS.name}")):
         return
-    made_at = pl.from_epoch(order.made_ms(), "ms")
-    marks = order.with_place(truncations).select("table", at=made_at, place="place").unique().sort("at", "place")
-    previous = pl.col("at").shift(fill_value=datetime(1, 1, 2)), pl.col("place").shift(fill_value=-1)
-    rows = marks.with_columns(one.over("table").name.prefix("previous_") for one in previous).rows()
     session.execute(f"DELETE FROM {TRUNCATIONS.name}")
-    if values := [f"('{row[0]}', TIMESTAMP '{row[1]}', {row[2]}, TIMESTAMP '{row[3]}', {row[4]})" for row in rows]:
-        session.execute(f"INSERT INTO {TRUNCATIONS.name} VALUES {', '.join(values)}")
+    if values := ", ".join(f"({session.literals(map(str, row))})" for row in rows):
+        session.execute(f"INSERT INTO {TRUNCATIONS.name} VALUES {values}")
