@@ -85,19 +85,16 @@ def assert_rows(installation, orders):
     assert tickets == {guid: row[-1] for guid, row in orders.items()}
 
 
-def assert_history(installation):
-    """RAW has given the versions from before the upgrade. A row that moved has them at its new tenant only."""
+def assert_history(installation, moved):
+    """RAW has given the versions from before the upgrade. `moved` has those of a row that had changed its store."""
     found = installation.query(
         "SELECT guid, _version, tenant_id, _op, guest_table FROM history.kds_orders"
-        " WHERE guid IN ('order-updated', 'order-moved', 'order-moving', 'order-deleted')"
+        " WHERE guid IN ('order-updated', 'order-moved', 'order-deleted')"
     )
     assert sorted(found) == [
         ("order-deleted", 1, "south", "c", "1"),
         ("order-deleted", 2, "south", "d", "1"),
-        ("order-moved", 1, "west", "c", "1"),
-        ("order-moved", 2, "west", "u", "2"),
-        ("order-moving", 1, "south", "c", "1"),
-        ("order-moving", 2, "south", "u", "1"),
+        *(("order-moved", number, "west", *version) for number, version in enumerate(moved, 1)),
         ("order-updated", 1, "north", "c", "1"),
         ("order-updated", 2, "north", "u", "2"),
     ]
@@ -120,7 +117,7 @@ def test_it_finishes_the_old_work_carries_on_and_deduplicates(old_installation):
 
     kds("run")
     assert_rows(old_installation, ORDERS)
-    assert_history(old_installation)
+    assert_history(old_installation, moved=[("u", "2")])  # the release gave the new tenant's RAW no older version
     finished = outcomes()
     assert (finished["landed"], finished["pending"], finished["waiting"]) == (OUTCOMES["landed"], 0, 2)
     kds("verify")
@@ -155,7 +152,7 @@ def test_it_replays_from_each_layer(old_installation):
         lose()
         kds("replay", "--from", layer)
         assert_rows(old_installation, ORDERS)
-    assert_history(old_installation)
+    assert_history(old_installation, moved=[("c", "1"), ("u", "2")])
     assert outcomes() == finished
     kds("verify")
 

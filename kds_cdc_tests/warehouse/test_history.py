@@ -178,3 +178,14 @@ def test_a_baseline_comes_before_the_feed_whenever_it_is_loaded(backends, tmp_pa
         (1, "r", 1, datetime(2023, 11, 1), changed),
         (2, "u", 2, changed, None),
     ]
+
+
+def test_an_erasure_leaves_no_copy_behind_the_view(backends):
+    register(backends, STORES)
+    binlog = Binlog()
+    feed(backends, [binlog.send("customers", {"guid": "c1", "store_guid": "a", "name": "Guest"})])
+    for phone in ("555-0101", "555-0102"):
+        feed(backends, [binlog.order("o1", customer_guid="c1", phone=phone)])
+    kds("erase", "c1")
+    assert rows(backends, "SELECT _version, phone FROM history.kds_orders") == [(1, None), (2, None)]
+    assert rows(backends, "SELECT DISTINCT phone FROM kds_meta.versions_orders") == [(None,)]
