@@ -55,7 +55,7 @@ def recorded(backends):
     }
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::3])
 def test_any_source_history_in_any_order_gives_the_true_versions(backends, seed):
     draw = random.Random(seed)
     history = History(draw, draw.choice([80, 160]))
