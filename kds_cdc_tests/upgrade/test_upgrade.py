@@ -85,6 +85,24 @@ def assert_rows(installation, orders):
     assert tickets == {guid: row[-1] for guid, row in orders.items()}
 
 
+def assert_history(installation, moved):
+    """RAW has given the versions from before the upgrade. `moved` has those of a row that had changed its store."""
+    found = installation.query(
+        "SELECT guid, _version, tenant_id, _op, guest_table FROM history.kds_orders"
+        " WHERE guid IN ('order-updated', 'order-moved', 'order-deleted')"
+    )
+    assert sorted(found) == [
+        ("order-deleted", 1, "south", "c", "1"),
+        ("order-deleted", 2, "south", "d", "1"),
+        *(("order-moved", number, "west", *version) for number, version in enumerate(moved, 1)),
+        ("order-updated", 1, "north", "c", "1"),
+        ("order-updated", 2, "north", "u", "2"),
+    ]
+    newest = "SELECT guid, tenant_id FROM history.kds_orders WHERE _valid_to IS NULL AND NOT _deleted"
+    assert sorted(installation.query(newest)) == sorted((guid, row[0]) for guid, row in ORDERS.items())
+    assert installation.query("SELECT guid FROM history.kds_orders WHERE phone IS NOT NULL") == []
+
+
 def carry_on(installation):
     """New and late messages, and two new tenants: one whose order waits, and one whose order was discarded."""
     for store in ("harbour", "pier"):
@@ -99,6 +117,7 @@ def test_it_finishes_the_old_work_carries_on_and_deduplicates(old_installation):
 
     kds("run")
     assert_rows(old_installation, ORDERS)
+    assert_history(old_installation, moved=[("u", "2")])  # the release gave the new tenant's RAW no older version
     finished = outcomes()
     assert (finished["landed"], finished["pending"], finished["waiting"]) == (OUTCOMES["landed"], 0, 2)
     kds("verify")
@@ -133,6 +152,7 @@ def test_it_replays_from_each_layer(old_installation):
         lose()
         kds("replay", "--from", layer)
         assert_rows(old_installation, ORDERS)
+    assert_history(old_installation, moved=[("c", "1"), ("u", "2")])
     assert outcomes() == finished
     kds("verify")
 
