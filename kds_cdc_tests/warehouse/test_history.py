@@ -189,3 +189,14 @@ def test_an_erasure_leaves_no_copy_behind_the_view(backends):
     kds("erase", "c1")
     assert rows(backends, "SELECT _version, phone FROM history.kds_orders") == [(1, None), (2, None)]
     assert rows(backends, "SELECT DISTINCT phone FROM kds_meta.versions_orders") == [(None,)]
+
+
+@pytest.mark.parametrize("batches", [[[0, 1, 2]], [[0, 1], [2]], [[0, 2], [1]]])
+def test_a_change_that_another_replica_sends_again_is_one_version(backends, batches):
+    register(backends, STORES)
+    binlog, row = Binlog(), {"guid": "o1", "store_guid": "a", "note": 2}
+    bodies = [binlog.send("orders", row | {"note": 1}, "c", gtid="uuid:1"), binlog.send("orders", row, gtid="uuid:2")]
+    bodies.append(binlog.send("orders", row, gtid="uuid:2", ts_ms=binlog.ms, file="mysql-bin.237400"))
+    for batch in batches:
+        feed(backends, [bodies[number] for number in batch])
+    assert rows(backends, "SELECT _version, note FROM history.kds_orders") == [(1, 1), (2, 2)]

@@ -7,12 +7,11 @@ from sqlalchemy import select
 
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.held import MessageId
-from kds_cdc.backends.state.tables import decisions, discards, erasures
+from kds_cdc.backends.state.tables import decisions, discards, erased_rows
 from kds_cdc.catalog.decisions import Decision
 
 CUSTOMERS_AND_ORDERS = ""
 """The label of erased guids that were recorded without their table."""
-_AFTER_LABEL = "\x1f"
 
 
 class Decisions:
@@ -40,9 +39,9 @@ class Decisions:
         return [row._asdict() for row in self._database.rows(query)]
 
     def erase(self, keys: Mapping[str, Collection[str]]) -> None:
-        """`keys` has each table's under a label of printable text."""
-        entries = [f"{label}{_AFTER_LABEL}{key}" for label, own in keys.items() for key in own]
-        self._database.upsert(erasures, [{"customer": entry} for entry in entries], replace=False)
+        """`keys` has each table's under its label."""
+        rows = [{"label": label, "key": key} for label, own in keys.items() for key in own]
+        self._database.upsert(erased_rows, rows, replace=False)
 
     def discarded(self, landing_ids: Collection[str]) -> list[MessageId]:
         query = select(discards).where(self._database.among(discards.c.landing_id, landing_ids))
@@ -50,7 +49,6 @@ class Decisions:
 
     def erased(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
-        for entry in self._database.scalars(select(erasures.c.customer)):
-            label, key = entry.split(_AFTER_LABEL, 1) if _AFTER_LABEL in entry else (CUSTOMERS_AND_ORDERS, entry)
+        for label, key in self._database.rows(select(erased_rows)):
             found.setdefault(label, set()).add(key)
         return found

@@ -302,7 +302,12 @@ decisions = Table(
 
 discards = Table("discards", metadata, *_message())
 
-erasures = Table("erasures", metadata, Column("customer", Text, primary_key=True))
+erased_rows = Table(
+    "erased_rows",
+    metadata,
+    Column("label", Text, primary_key=True, comment="Names the table. Empty for a customer or an order."),
+    Column("key", Text, primary_key=True),
+)
 
 garbage = Table(
     "garbage",

@@ -14,14 +14,15 @@ from kds_cdc.support.erased_rows import ErasedRows
 from kds_cdc.support.warehouse_tables import CHANGED_ROWS, Existing
 
 
-def fill(backends: Backends, session: Session, entity: Entity, existing: Existing, tenants: str) -> None:
+def fill(
+    backends: Backends, session: Session, entity: Entity, existing: Existing, tenants: str, erased: ErasedRows
+) -> None:
     """The columns are NOT NULL at the source, so a staged NULL is a row that was last written before they came.
 
     History is left as the source sent it, since those versions never had the column.
     """
-    rules, erased = backends.catalog.rules, ErasedRows(backends)
+    rules = backends.catalog.rules
     types = {name.lower(): type_ for name, type_ in existing[entity.staging_table].items()}
-    erased_values.empty(session, backends.catalog, erased, entity, existing, tenants)
     for column in added_columns(backends.state.columns.source_schemas(entity)):
         name = staging_name(column.name)
         values = load_values.protect(entity, [pl.Series(column.name, [column.default])], rules)

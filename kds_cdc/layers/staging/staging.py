@@ -14,9 +14,10 @@ from kds_cdc.catalog.column_types import DOUBLE, Columns, ColumnType
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import LOAD_METADATA, types_of
 from kds_cdc.debezium import frames, order
-from kds_cdc.layers.staging import added_columns
+from kds_cdc.layers.staging import added_columns, erased_values
 from kds_cdc.support import migration, sql, warehouse_tables
 from kds_cdc.support.batching import Job
+from kds_cdc.support.erased_rows import ErasedRows
 from kds_cdc.support.warehouse_tables import TRUNCATIONS, Existing
 
 BYTES_PER_KEY = 300
@@ -39,6 +40,7 @@ def stage(backends: Backends, job: Job) -> None:
         migration.prepared(backends, job.database) as (session, existing),
         warehouse_tables.fenced_job(backends, session, job),
     ):
+        tenants, erased = session.literals(job.tenants), ErasedRows(backends)
         for entity, by_schema in files.items():
             loads = []
             for number, (columns, sizes) in enumerate(by_schema):
@@ -47,7 +49,8 @@ def stage(backends: Backends, job: Job) -> None:
                 loads.append(_Load(table.name, columns))
             if loads:
                 _merge(session, job, entity, loads, existing)
-            added_columns.fill(backends, session, entity, existing, session.literals(job.tenants))
+            erased_values.empty(session, backends.catalog, erased, entity, existing, tenants)
+            added_columns.fill(backends, session, entity, existing, tenants, erased)
             for name in entity.staged_tables if job.rebuilt else ():
                 rebuilt = session.literals(job.rebuilt)
                 session.execute(f"DELETE FROM {name} WHERE tenant_id IN ({rebuilt}) AND _batch_id IS NULL")

@@ -99,7 +99,9 @@ def _latest(messages: dict[Version, Facts], stored: Facts) -> Facts:
 
     is_plain = all(later.is_plainly_after(earlier) for later, earlier in pairwise(versions))
     needs_others = latest.pop("partial") or any(latest[name] for name in REFERENCES.values())
-    return latest | {"contested": stored["contested"] or needs_others or not is_plain}
+    # A repeat with other coordinates is in RAW as an event, and only the numbers of a contested row leave it out.
+    has_repeats = bool({one.identity for one in messages} - {one.identity for one in versions} - discarded)
+    return latest | {"contested": stored["contested"] or needs_others or has_repeats or not is_plain}
 
 
 def _name(message: Facts) -> str:

@@ -29,6 +29,13 @@ def upgrade() -> None:
             f"latest_by_{name}", "latest_versions", [f"{name}_hash"], sqlite_where=is_set, postgresql_where=is_set
         )
     _split_truncations()
+    op.create_table(
+        "erased_rows",
+        sa.Column("label", sa.Text(), primary_key=True, comment="Names the table. Empty for a customer or an order."),
+        sa.Column("key", sa.Text(), primary_key=True),
+    )
+    op.execute("INSERT INTO erased_rows SELECT '', customer FROM erasures")
+    op.drop_table("erasures")
     for name in ("name", "region", "time_zone"):
         op.add_column("tenants", sa.Column(name, sa.Text()))
     op.add_column("tenants", sa.Column("day_starts_at", sa.Text(), nullable=False, server_default="00:00"))
