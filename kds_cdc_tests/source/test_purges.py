@@ -40,9 +40,8 @@ def test_a_purged_order_stays_what_it_was_whichever_table_goes_first(any_backend
         feed(any_backends, shift.take())
         assert happened() == before
 
-    assert fates(any_backends) == {key: {"purged"} for key in [*turns, "forgotten"]} | {
-        "cancelled": {"voided", "purged"}
-    }
+    purged = {name: {"purged"} for name in (*turns, "forgotten")}
+    assert fates(any_backends) == purged | {"cancelled": {"voided", "purged"}}
     order = curated(any_backends, "kitchen_orders", "order_guid")["up"]
     has(order, is_deleted=True, ticket_seconds=400, item_count=1, voided_item_count=1, recall_count=1)
     has(curated(any_backends, "kitchen_order_items", "item_guid")["unwanted"], is_purged=True, is_voided=False)

@@ -9,27 +9,29 @@
 -- A TRUNCATE leaves `_op` as it was, and Debezium sends a key update as a delete and an insert at one position.
 {% macro affected_rows(name) %}
 (
+    WITH own AS (
+        SELECT s.* FROM {{ staged[name] }} AS s
+        JOIN affected_{{ name }} AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+        WHERE NOT COALESCE(s._unseen, FALSE)
+    )
     SELECT s.*,
         CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
-    FROM {{ staged[name] }} AS s
-    JOIN affected_{{ name }} AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+    FROM own AS s
     LEFT JOIN (
-        SELECT DISTINCT gone.tenant_id, gone._key
-        FROM {{ staged[name] }} AS gone
-        JOIN affected_{{ name }} AS a ON a.tenant_id = gone.tenant_id AND a.row_key = gone._key
-        JOIN {{ inserts(name) }} AS made ON made.tenant_id = gone.tenant_id AND made._position = gone._position
-        WHERE gone._op = 'd'
+        SELECT DISTINCT own.tenant_id, own._key
+        FROM own JOIN {{ inserts(name) }} AS made ON made.tenant_id = own.tenant_id AND made._position = own._position
+        WHERE own._op = 'd'
     ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
 {% if name in versions %}
     -- A delete that an older release promoted is never marked `_unseen`, but its history shows that it came alone.
     LEFT JOIN (
-        SELECT v.tenant_id, v._key, BOOL_AND(v._op = 'd') AS is_unseen
-        FROM {{ versions[name] }} AS v
-        JOIN affected_{{ name }} AS a ON a.tenant_id = v.tenant_id AND a.row_key = v._key
+        SELECT own.tenant_id, own._key, BOOL_AND(v._op = 'd') AS came_alone
+        FROM own JOIN {{ versions[name] }} AS v ON v.tenant_id = own.tenant_id AND v._key = own._key
+        WHERE own._op = 'd'
         GROUP BY 1, 2
-    ) AS known ON known.tenant_id = s.tenant_id AND known._key = s._key AND s._op = 'd'
+    ) AS known ON known.tenant_id = s.tenant_id AND known._key = s._key
+    WHERE NOT COALESCE(known.came_alone, FALSE)
 {% endif %}
-    WHERE NOT COALESCE(s._unseen, FALSE){{ " AND NOT COALESCE(known.is_unseen, FALSE)" if name in versions }}
 )
 {%- endmacro %}
 
