@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import quote
+from kds_cdc.catalog.column_types import Kind
 from kds_cdc.catalog.staging_columns import HISTORY
 from kds_cdc.kitchen.views import LIVE, VIEWS
 from kds_cdc.support import sql
@@ -32,7 +33,8 @@ def wanted(backends: Backends, existing: Existing) -> list[View]:
 def _views(backends: Backends, existing: Existing) -> Iterator[View]:
     for entity in (entity for entity in backends.catalog.entities.values() if entity.history):
         own = source_columns(existing.get(entity.versions_table, {}))
-        select = sql.render("layers/staging/history", entity=entity, source={quote(one): own[one] for one in own})
+        decimals = {quote(name): type_ for name, type_ in own.items() if type_.kind is Kind.DECIMAL}
+        select = sql.render("layers/staging/history", entity=entity, source=list(map(quote, own)), decimals=decimals)
         yield View(entity.history_view, [*own, *HISTORY], select)
     for name, table in LIVE.items():
         columns = [column for column in existing.get(f"curated.{table}", {}) if column != "is_deleted"]

@@ -28,7 +28,7 @@ def curate(backends: Backends, job: Job) -> None:
         if DEVICES.name in changed:
             sql.run(session, "kitchen/sql/renamed_stations", stations=stations, tenants=tenants)
             changed = _changed_entities(session)
-        due = _due(changed, catalog)
+        due = _due(changed if job.tenants else set(catalog.entities), catalog)  # a probe has no tenant, and tries all
         staged = {
             table.entity.name: sources.select(session, table.entity, existing[table.entity.staging_table], tenants)
             for table in due

@@ -19,12 +19,12 @@ SELECT {% for column in source %}v.{{ column }}, {% endfor %}
     END AS _valid_to
 FROM (
     SELECT tenant_id, company_id, _key, _op, _position, _made_at, _place, _sent_ns,
-    {% for column, type in source.items() %}
+    {% for column in source %}
         -- A delete may come with only its key. LAG would lose a decimal's precision.
         {% set value %}
 COALESCE({{ column }}, CASE WHEN _op = 'd' THEN LAG({{ column }}) OVER ({{ row }} {{ order }}) END)
         {%- endset %}
-        {{ "CAST(%s AS %s)" % (value, type) if type.kind.name == "DECIMAL" else value }} AS {{ column }},
+        {{ "CAST(%s AS %s)" % (value, decimals[column]) if column in decimals | default({}) else value }} AS {{ column }},
     {% endfor %}
         ROW_NUMBER() OVER ({{ row }} {{ order }}) AS _version,
         -- A statement is stamped when it starts, so a later version can have an earlier time. It then counts from that.
