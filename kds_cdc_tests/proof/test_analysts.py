@@ -129,7 +129,7 @@ def test_athena_tables_name_the_pointers_and_the_files_columns(service):
             == athena.PARTITIONS
         )
         schema = pl.read_parquet_schema(pointer.read_text().splitlines()[0])
-        names = {"String": "string", "Int64": "bigint", "Float64": "double", "Datetime": "timestamp"}
+        names = {"String": "string", "Int32": "int", "Int64": "bigint", "Float64": "double", "Datetime": "timestamp"}
         in_file = {name: names.get(kind := type(dtype).__name__, kind.lower()) for name, dtype in schema.items()}
         declared = dict(re.findall(r"^  `(\w+)` (\w+)", statement, re.MULTILINE))
         assert declared == {

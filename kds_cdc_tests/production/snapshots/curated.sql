@@ -3,10 +3,10 @@ SET statement_timeout TO 900000;
 SELECT 1 FROM pg_tables WHERE schemaname = 'kds_meta' AND tablename = 'writer_lock';
 
 SELECT table_schema, table_name, column_name, data_type, numeric_precision, numeric_scale FROM
-        information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'curated',
-        'kds_meta') ORDER BY ordinal_position;
+        information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'history',
+        'curated', 'kds_meta') ORDER BY ordinal_position;
 
-SELECT 1 FROM kds_meta.format WHERE version > 1;
+SELECT 1 FROM kds_meta.format WHERE version > 2;
 
 BEGIN;
 
@@ -14,28 +14,140 @@ LOCK kds_meta.writer_lock;
 
 SELECT tenant_id, token FROM kds_meta.fences WHERE tenant_id IN ('<tenants>');
 
+SELECT tenant_id, company_id, name, region, time_zone, day_starts_at FROM curated.tenants WHERE tenant_id IN
+        ('<tenants>');
+
 CREATE TEMP TABLE changed AS
 SELECT tenant_id, entity, row_key FROM kds_meta.changed_rows WHERE tenant_id IN ('<tenants>');
 
+SELECT DISTINCT entity FROM changed;
+
+INSERT INTO changed
+SELECT i.tenant_id, 'items', i.item_guid
+FROM curated.kitchen_order_items AS i
+LEFT JOIN (
+    SELECT tenant_id, id AS station, name AS station_name
+    FROM (
+        SELECT tenant_id, id, name,
+            ROW_NUMBER() OVER (PARTITION BY tenant_id, id ORDER BY is_deleted, _source_at DESC NULLS LAST, _key) AS
+        choice
+        FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
+        _unseen, CAST("id" AS VARCHAR(65535)) AS id, "name" AS name, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <>
+        0, FALSE) AS _soft_deleted, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS
+        is_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM
+        staging.kds_devices WHERE tenant_id IN ('<tenants>')) AS devices
+        WHERE TRIM(name) <> ''
+    ) AS named
+    WHERE choice = 1
+) AS s ON s.tenant_id = i.tenant_id AND s.station = i.station
+WHERE i.tenant_id IN ('<tenants>') AND i.station_name <> COALESCE(s.station_name, i.station);
+
+SELECT DISTINCT entity FROM changed;
+
+INSERT INTO changed
+SELECT gone.tenant_id, 'orders', gone._key
+FROM changed AS c
+JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id,
+        company_id, _key, _op, _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE
+        PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE
+        WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END
+        AS update_time, "customer_guid" AS customer_guid, "external_id" AS external_id, "destination" AS destination,
+        "order_type" AS order_type, "guest_table" AS guest_table, "server_name" AS server_name,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority FROM kds_meta.versions_orders WHERE
+        tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id = c.tenant_id AND made._key =
+        c.row_key
+JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS
+        customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type,
+        "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <>
+        0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_orders WHERE
+        tenant_id IN ('<tenants>')) AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+WHERE c.entity = 'orders' AND gone._op = 'd'
+UNION ALL
+SELECT gone.tenant_id, 'items', gone._key
+FROM changed AS c
+JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id,
+        company_id, _key, _op, _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE
+        PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE
+        WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END
+        AS update_time, "external_id" AS external_id, "name" AS name, "category" AS category, CAST("device_id" AS
+        VARCHAR(65535)) AS device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity FROM kds_meta.versions_items WHERE tenant_id IN ('<tenants>'))
+        AS known WHERE _op = 'c') AS made ON made.tenant_id = c.tenant_id AND made._key = c.row_key
+JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+WHERE c.entity = 'items' AND gone._op = 'd'
+UNION ALL
+SELECT gone.tenant_id, 'item_bumps', gone._key
+FROM changed AS c
+JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id,
+        company_id, _key, _op, _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE
+        PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE
+        WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END
+        AS update_time, CAST("prepared_device_id" AS VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS
+        VARCHAR(65535)) AS done_device_id, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
+        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("prepared_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time,
+        CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS
+        BIGINT) END AS done_local_time FROM kds_meta.versions_item_bumps WHERE tenant_id IN ('<tenants>')) AS known
+        WHERE _op = 'c') AS made ON made.tenant_id = c.tenant_id AND made._key = c.row_key
+JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
+        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
+        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
+        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
+        ('<tenants>')) AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+WHERE c.entity = 'item_bumps' AND gone._op = 'd';
+
 INSERT INTO changed
 SELECT b.tenant_id, 'items', b._parent_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
-        BIGINT) END AS prepared_local_time, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
-        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')) AS b
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
+        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
+        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
+        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
+        ('<tenants>')) AS b
 JOIN changed AS c ON c.tenant_id = b.tenant_id AND c.row_key = b._key AND c.entity = 'item_bumps'
 WHERE b._parent_key IS NOT NULL;
 
@@ -46,74 +158,66 @@ CREATE TEMP TABLE affected_orders AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'orders'
 UNION
 SELECT i.tenant_id, i._parent_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id, "name" AS
-        name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS i
 JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._key AND c.entity = 'items'
 UNION
 SELECT i.tenant_id, i._parent_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id, "name" AS
-        name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS i
 JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps';
 
 CREATE TEMP TABLE affected_items AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'items'
 UNION
 SELECT i.tenant_id, i._key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id, "name" AS
-        name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS i
 JOIN affected_orders AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._parent_key
 UNION
 SELECT i.tenant_id, i._key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id, "name" AS
-        name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS i
 JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps'
 WHERE i._parent_key IS NULL;
 
@@ -121,81 +225,441 @@ CREATE TEMP TABLE affected_item_bumps AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'item_bumps'
 UNION
 SELECT b.tenant_id, b._key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
-        BIGINT) END AS prepared_local_time, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
-        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')) AS b
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
+        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
+        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
+        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
+        ('<tenants>')) AS b
 JOIN affected_items AS a ON a.tenant_id = b.tenant_id AND a.row_key = COALESCE(b._parent_key, b._claimant_key)
 UNION
 SELECT i.tenant_id, i._bump_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id, "name" AS
-        name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS i
 JOIN affected_items AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._key;
 
 CREATE TEMP TABLE bump_links AS
 SELECT b.tenant_id, b._key AS bump_key, COALESCE(b._parent_key, i._key) AS item_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
-        BIGINT) END AS prepared_local_time, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
-        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')) AS b
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
+        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
+        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
+        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
+        ('<tenants>')) AS b
 JOIN affected_item_bumps AS a ON a.tenant_id = b.tenant_id AND a.row_key = b._key
-LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id,
-        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
+LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
+        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS i
     ON i.tenant_id = b.tenant_id AND i._bump_key = CASE WHEN b._parent_key IS NULL THEN b._key END;
+
+CREATE TEMP TABLE order_facts AS
+SELECT o.*, CASE WHEN o.create_local_time - o.create_time BETWEEN -86400 AND 86400
+    THEN o.create_local_time - o.create_time END AS utc_offset, COALESCE(o.deleted_time >= LEAST(o.create_time,
+        o.create_time) + 86400, FALSE) AS is_purged, (o._soft_deleted OR (o.is_deleted AND NOT COALESCE(o.deleted_time
+        >= LEAST(o.create_time, o.create_time) + 86400, FALSE))) AS is_voided
+FROM (
+    WITH own AS (
+        SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
+        _source_at, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted,
+        CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT)
+        END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS
+        customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type,
+        "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <>
+        0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_orders WHERE
+        tenant_id IN ('<tenants>')) AS s
+        JOIN affected_orders AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+        WHERE NOT COALESCE(s._unseen, FALSE)
+    )
+    SELECT s.*,
+        CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
+    FROM own AS s
+    LEFT JOIN (
+        SELECT DISTINCT own.tenant_id, own._key
+        FROM own JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place,
+        _sent_ns, tenant_id, company_id, _key, _op, _position, _cut_columns, _revision, _batch_id,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
+        THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS customer_guid, "external_id" AS
+        external_id, "destination" AS destination, "order_type" AS order_type, "guest_table" AS guest_table,
+        "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority FROM
+        kds_meta.versions_orders WHERE tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id =
+        own.tenant_id AND made._position = own._position
+        WHERE own._op = 'd'
+    ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
+    LEFT JOIN (
+        SELECT own.tenant_id, own._key, BOOL_AND(v._op = 'd') AS came_alone
+        FROM own JOIN (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id, company_id, _key, _op,
+        _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS
+        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
+        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
+        "customer_guid" AS customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS
+        order_type, "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE
+        PRECISION) <> 0, FALSE) AS is_priority FROM kds_meta.versions_orders WHERE tenant_id IN ('<tenants>')) AS v ON
+        v.tenant_id = own.tenant_id AND v._key = own._key
+        WHERE own._op = 'd'
+        GROUP BY 1, 2
+    ) AS known ON known.tenant_id = s.tenant_id AND known._key = s._key
+    WHERE NOT COALESCE(known.came_alone, FALSE)
+) AS o;
+
+CREATE TEMP TABLE item_facts AS
+SELECT i.*, (i._soft_deleted OR (i.is_deleted AND NOT COALESCE(i.deleted_time >= LEAST(i.create_time, o.create_time) +
+        86400, FALSE))) AS is_voided, COALESCE(i.deleted_time >= LEAST(i.create_time, o.create_time) + 86400, FALSE) OR
+        COALESCE(o.is_purged, FALSE) AS is_purged
+FROM (
+    WITH own AS (
+        SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
+        _source_at, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted,
+        CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT)
+        END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS s
+        JOIN affected_items AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+        WHERE NOT COALESCE(s._unseen, FALSE)
+    )
+    SELECT s.*,
+        CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
+    FROM own AS s
+    LEFT JOIN (
+        SELECT DISTINCT own.tenant_id, own._key
+        FROM own JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place,
+        _sent_ns, tenant_id, company_id, _key, _op, _position, _cut_columns, _revision, _batch_id,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
+        THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id, "name" AS name, "category"
+        AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION)
+        <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE PRECISION) AS quantity FROM kds_meta.versions_items WHERE
+        tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id = own.tenant_id AND
+        made._position = own._position
+        WHERE own._op = 'd'
+    ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
+    LEFT JOIN (
+        SELECT own.tenant_id, own._key, BOOL_AND(v._op = 'd') AS came_alone
+        FROM own JOIN (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id, company_id, _key, _op,
+        _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS
+        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
+        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
+        "external_id" AS external_id, "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS
+        device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS
+        DOUBLE PRECISION) AS quantity FROM kds_meta.versions_items WHERE tenant_id IN ('<tenants>')) AS v ON v.tenant_id
+        = own.tenant_id AND v._key = own._key
+        WHERE own._op = 'd'
+        GROUP BY 1, 2
+    ) AS known ON known.tenant_id = s.tenant_id AND known._key = s._key
+    WHERE NOT COALESCE(known.came_alone, FALSE)
+) AS i
+LEFT JOIN order_facts AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key;
+
+CREATE TEMP TABLE bump_versions AS
+SELECT tenant_id, _key, status, prepared_local_time, done_local_time,
+    CASE status WHEN 1 THEN prepared_local_time WHEN 2 THEN done_local_time END AS local_time,
+    _version, CASE WHEN h.update_time > h.create_time THEN h.update_time
+    WHEN h._op = 'u' OR (h._op = 'c' AND h.update_time IS NULL)
+        THEN CAST(FLOOR(EXTRACT(EPOCH FROM h._valid_from)) AS BIGINT)
+    ELSE h.update_time END AS written_time
+FROM (
+SELECT v.status, v.prepared_local_time, v.done_local_time, v.create_time, v.update_time,     v.tenant_id, v.company_id,
+        v._key, v._op, v._position, v._op = 'd' AS _deleted, v._version, v._valid_from,
+    CASE
+        WHEN t.made_at < v._valid_from THEN v._valid_from
+        WHEN t.made_at < v._kds_next OR v._kds_next IS NULL THEN t.made_at
+        ELSE v._kds_next
+    END AS _valid_to
+FROM (
+    SELECT tenant_id, company_id, _key, _op, _position, _made_at, _place, _sent_ns,
+        COALESCE(status, CASE WHEN _op = 'd' THEN LAG(status) OVER (PARTITION BY tenant_id, _key ORDER BY _kds_number,
+        CASE WHEN _place >= 0 THEN _made_at ELSE TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id) END) AS status,
+        COALESCE(prepared_local_time, CASE WHEN _op = 'd' THEN LAG(prepared_local_time) OVER (PARTITION BY tenant_id,
+        _key ORDER BY _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id) END) AS prepared_local_time,
+        COALESCE(done_local_time, CASE WHEN _op = 'd' THEN LAG(done_local_time) OVER (PARTITION BY tenant_id, _key ORDER
+        BY _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id) END) AS done_local_time,
+        COALESCE(create_time, CASE WHEN _op = 'd' THEN LAG(create_time) OVER (PARTITION BY tenant_id, _key ORDER BY
+        _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id) END) AS create_time,
+        COALESCE(update_time, CASE WHEN _op = 'd' THEN LAG(update_time) OVER (PARTITION BY tenant_id, _key ORDER BY
+        _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id) END) AS update_time,
+        ROW_NUMBER() OVER (PARTITION BY tenant_id, _key ORDER BY _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE
+        TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id) AS _version,
+        MIN(_made_at) OVER (PARTITION BY tenant_id, _key ORDER BY _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE
+        TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS _valid_from,
+        MIN(_made_at) OVER (PARTITION BY tenant_id, _key ORDER BY _kds_number, CASE WHEN _place >= 0 THEN _made_at ELSE
+        TIMESTAMP '1970-01-01' END,
+    _place, _made_at, _sent_ns, _version_id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) AS _kds_next
+    FROM (
+        SELECT numbered.*, MIN(CASE WHEN _kds_number > 0 THEN _made_at END) OVER (PARTITION BY tenant_id, _key) AS
+        _kds_first_numbered
+        FROM (
+            SELECT staged.*,
+                CASE WHEN _revision = MAX(_revision) OVER (PARTITION BY tenant_id, _key) THEN _sequence ELSE 0 END AS
+        _kds_number,
+                ROW_NUMBER() OVER (
+                    PARTITION BY tenant_id, _key, _version_id ORDER BY _revision DESC, _sequence DESC,
+        COALESCE(_batch_id, '') DESC
+                ) AS _kds_copy
+            FROM (
+    SELECT v.* FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id, company_id, _key, _op,
+        _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS
+        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
+        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
+        CAST("prepared_device_id" AS VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS
+        done_device_id, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN
+        CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN
+        CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT)
+        END AS done_local_time FROM kds_meta.versions_item_bumps WHERE tenant_id IN ('<tenants>')) AS v
+    JOIN affected_item_bumps AS a ON a.tenant_id = v.tenant_id AND a.row_key = v._key
+) AS staged
+        ) AS numbered
+        WHERE _kds_copy = 1
+    ) AS kept
+    WHERE _kds_number > 0 OR _kds_first_numbered IS NULL OR _made_at < _kds_first_numbered
+) AS v
+LEFT JOIN (SELECT * FROM kds_meta.truncations WHERE entity = 'item_bumps') AS t
+    ON CASE WHEN t.made_at > v._made_at THEN 4 WHEN t.made_at < v._made_at THEN -4 ELSE 0 END
+    + CASE WHEN v._place < 0 THEN 0 WHEN t.place > v._place THEN 3 ELSE -3 END
+    + CASE WHEN v._sent_ns IN (0, t.sent_ns) THEN 0 WHEN t.sent_ns > v._sent_ns THEN 2 ELSE -2 END > 0
+    AND CASE WHEN t.previous_made_at > v._made_at THEN 4 WHEN t.previous_made_at < v._made_at THEN -4 ELSE 0 END
+    + CASE WHEN v._place < 0 THEN 0 WHEN t.previous_place > v._place THEN 3 ELSE -3 END
+    + CASE WHEN v._sent_ns IN (0, t.previous_sent_ns) THEN 0 WHEN t.previous_sent_ns > v._sent_ns THEN 2 ELSE -2 END <=
+        0
+) AS h
+WHERE NOT _deleted;
+
+CREATE TEMP TABLE bump_facts AS
+SELECT linked.*,
+    (prepared_local_time - utc_offset) + COALESCE(
+    CASE WHEN (prepared_local_time - utc_offset) NOT BETWEEN ordered_time - 120 AND COALESCE(prepared_written,
+        written_time) + 120
+        OR (prepared_written IS NOT NULL AND FLOOR((prepared_local_time + 7200) / 86400.0) > FLOOR((ordered_time +
+        utc_offset - 14400) / 86400.0))
+        THEN CASE     WHEN COALESCE(prepared_written, written_time) - (prepared_local_time - utc_offset) BETWEEN 3480
+        AND 3720 THEN 3600
+    WHEN COALESCE(prepared_written, written_time) - (prepared_local_time - utc_offset) BETWEEN -3720 AND -3480 THEN
+        -3600
+    WHEN COALESCE(prepared_written, written_time) - (prepared_local_time - utc_offset) BETWEEN 1680 AND 1920 THEN 1800
+    WHEN COALESCE(prepared_written, written_time) - (prepared_local_time - utc_offset) BETWEEN -1920 AND -1680 THEN
+        -1800
+ END END,
+    CASE WHEN (prepared_local_time - utc_offset) BETWEEN ordered_time - 120 AND COALESCE(prepared_written, written_time)
+        + 120 THEN 0
+        WHEN (prepared_local_time - utc_offset) + 3600 BETWEEN ordered_time - 120 AND COALESCE(prepared_written,
+        written_time) + 120 THEN 3600
+        WHEN (prepared_local_time - utc_offset) - 3600 BETWEEN ordered_time - 120 AND COALESCE(prepared_written,
+        written_time) + 120 THEN -3600 END,
+    0)
+        AS prepared_time,
+    (done_local_time - utc_offset) + COALESCE(
+    CASE WHEN (done_local_time - utc_offset) NOT BETWEEN ordered_time - 120 AND COALESCE(done_written, written_time) +
+        120
+        OR (done_written IS NOT NULL AND FLOOR((done_local_time + 7200) / 86400.0) > FLOOR((ordered_time + utc_offset -
+        14400) / 86400.0))
+        THEN CASE     WHEN COALESCE(done_written, written_time) - (done_local_time - utc_offset) BETWEEN 3480 AND 3720
+        THEN 3600
+    WHEN COALESCE(done_written, written_time) - (done_local_time - utc_offset) BETWEEN -3720 AND -3480 THEN -3600
+    WHEN COALESCE(done_written, written_time) - (done_local_time - utc_offset) BETWEEN 1680 AND 1920 THEN 1800
+    WHEN COALESCE(done_written, written_time) - (done_local_time - utc_offset) BETWEEN -1920 AND -1680 THEN -1800
+ END END,
+    CASE WHEN (done_local_time - utc_offset) BETWEEN ordered_time - 120 AND COALESCE(done_written, written_time) + 120
+        THEN 0
+        WHEN (done_local_time - utc_offset) + 3600 BETWEEN ordered_time - 120 AND COALESCE(done_written, written_time) +
+        120 THEN 3600
+        WHEN (done_local_time - utc_offset) - 3600 BETWEEN ordered_time - 120 AND COALESCE(done_written, written_time) +
+        120 THEN -3600 END,
+    0)
+        AS done_time
+FROM (
+    SELECT b.*, l.item_key, COALESCE(l.item_key, b._claimant_key) AS item_guid, i._parent_key AS order_guid,
+        (b._soft_deleted OR (b.is_deleted AND NOT COALESCE(b.deleted_time >= LEAST(b.create_time, o.create_time) +
+        86400, FALSE))) AS is_voided,
+        COALESCE(CASE WHEN b.create_local_time - b.create_time BETWEEN -86400 AND 86400
+    THEN b.create_local_time - b.create_time END, CASE WHEN i.create_local_time - i.create_time BETWEEN -86400 AND 86400
+    THEN i.create_local_time - i.create_time END, CASE WHEN o.create_local_time - o.create_time BETWEEN -86400 AND 86400
+    THEN o.create_local_time - o.create_time END) AS utc_offset,
+        LEAST(o.create_time, i.create_time, b.create_time) AS ordered_time,
+        CASE WHEN b.update_time > b.create_time THEN b.update_time
+    WHEN b._op = 'u' OR (b._op = 'c' AND b.update_time IS NULL)
+        THEN CAST(FLOOR(EXTRACT(EPOCH FROM b._source_at)) AS BIGINT)
+    ELSE b.update_time END AS written_time,
+        prepared.written_time AS prepared_written, done.written_time AS done_written
+    FROM bump_links AS l
+    JOIN (
+    WITH own AS (
+        SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
+        _source_at, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted,
+        CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT)
+        END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
+        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
+        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
+        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
+        ('<tenants>')) AS s
+        JOIN affected_item_bumps AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+        WHERE NOT COALESCE(s._unseen, FALSE)
+    )
+    SELECT s.*,
+        CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
+    FROM own AS s
+    LEFT JOIN (
+        SELECT DISTINCT own.tenant_id, own._key
+        FROM own JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place,
+        _sent_ns, tenant_id, company_id, _key, _op, _position, _cut_columns, _revision, _batch_id,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN
+        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
+        BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
+        THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS VARCHAR(65535)) AS
+        prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN CAST("status" AS
+        DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN
+        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
+        BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time FROM kds_meta.versions_item_bumps
+        WHERE tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id = own.tenant_id AND
+        made._position = own._position
+        WHERE own._op = 'd'
+    ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
+    LEFT JOIN (
+        SELECT own.tenant_id, own._key, BOOL_AND(v._op = 'd') AS came_alone
+        FROM own JOIN (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id, company_id, _key, _op,
+        _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS
+        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
+        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
+        CAST("prepared_device_id" AS VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS
+        done_device_id, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN
+        CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN
+        CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT)
+        END AS done_local_time FROM kds_meta.versions_item_bumps WHERE tenant_id IN ('<tenants>')) AS v ON v.tenant_id =
+        own.tenant_id AND v._key = own._key
+        WHERE own._op = 'd'
+        GROUP BY 1, 2
+    ) AS known ON known.tenant_id = s.tenant_id AND known._key = s._key
+    WHERE NOT COALESCE(known.came_alone, FALSE)
+) AS b ON b.tenant_id = l.tenant_id AND b._key = l.bump_key
+    LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
+        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS i
+        ON i.tenant_id = b.tenant_id AND i._key = COALESCE(l.item_key, b._claimant_key) AND NOT COALESCE(i._unseen,
+        FALSE)
+    LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
+        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS
+        customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type,
+        "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <>
+        0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_orders WHERE
+        tenant_id IN ('<tenants>')) AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key
+    LEFT JOIN (
+        SELECT tenant_id, _key, local_time, MIN(written_time) AS written_time
+        FROM bump_versions WHERE status = 1 GROUP BY 1, 2, 3
+    ) AS prepared
+        ON prepared.tenant_id = b.tenant_id AND prepared._key = b._key AND prepared.local_time = b.prepared_local_time
+    LEFT JOIN (
+        SELECT tenant_id, _key, local_time, MIN(written_time) AS written_time
+        FROM bump_versions WHERE status = 2 GROUP BY 1, 2, 3
+    ) AS done
+        ON done.tenant_id = b.tenant_id AND done._key = b._key AND done.local_time = b.done_local_time
+) AS linked;
+
+CREATE TEMP TABLE bump_changes AS
+SELECT tenant_id, _key, status, previous_status, written_time, COALESCE(previous_status = 2, FALSE) AS is_recall,
+    ROW_NUMBER() OVER (PARTITION BY tenant_id, _key ORDER BY _version) AS change_number,
+    NULLIF(local_time, CASE status WHEN 1 THEN previous_prepared ELSE previous_done END) AS local_time
+FROM (
+    SELECT bump_versions.*, LAG(status) OVER (PARTITION BY tenant_id, _key ORDER BY _version) AS previous_status,
+        LAG(prepared_local_time) OVER (PARTITION BY tenant_id, _key ORDER BY _version) AS previous_prepared,
+        LAG(done_local_time) OVER (PARTITION BY tenant_id, _key ORDER BY _version) AS previous_done
+    FROM bump_versions
+    WHERE status IS NOT NULL AND TRUE
+) AS paired
+WHERE previous_status IS NULL OR previous_status <> status;
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT c.tenant_id, 'customers', COALESCE(business_date, DATE '1970-01-01')
-FROM curated.customers AS c
+FROM (SELECT tenant_id, customer_guid, business_date FROM curated.customers) AS c
 JOIN affected_customers AS a ON a.tenant_id = c.tenant_id AND a.row_key = c.customer_guid
 WHERE c.tenant_id IN ('<tenants>');
 
@@ -208,38 +672,46 @@ WHERE curated.customers.tenant_id IN ('<tenants>')
 INSERT INTO curated.customers (tenant_id, company_id, customer_guid, external_id, name, phone, email, address, address2,
         city, state, zip, country, business_date, created_at, created_at_local, updated_at, is_deleted, source_system,
         curated_batch_id)
-SELECT tenant_id, company_id, customer_guid, external_id, name, phone, email, address, address2, city, state, zip,
-        country, business_date, created_at, created_at_local, updated_at, is_deleted, source_system, curated_batch_id
+SELECT built.tenant_id, built.company_id, built.customer_guid, built.external_id, built.name, built.phone, built.email,
+        built.address, built.address2, built.city, built.state, built.zip, built.country, built.business_date,
+        built.created_at, built.created_at_local, built.updated_at, built.is_deleted, built.source_system,
+        built.curated_batch_id
 FROM (
-    SELECT built.*,
-        CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time, create_time) AS FLOAT8) * INTERVAL '1 second' AS
-        DATE) AS business_date,
-        TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
-        TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
-        TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
-        CAST('kds_cdc' AS VARCHAR) AS source_system,
-        CAST('<id>' AS VARCHAR) AS curated_batch_id
+    SELECT own.*, CAST('<id>' AS VARCHAR) AS curated_batch_id
     FROM (
+SELECT particular.*,
+    CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time - t.day_start, create_time) AS FLOAT8) * INTERVAL '1
+        second' AS DATE) AS business_date,
+    TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
+    TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
+    TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
+    CAST('kds_cdc' AS VARCHAR) AS source_system
+FROM (
 SELECT c.tenant_id, c.company_id, c._key AS customer_guid,
     c.external_id, c.name, c.phone, c.email, c.address, c.address2, c.city, c.state, c.zip, c.country,
     c.is_deleted, c.create_time, c.create_local_time, c.update_time
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id, "name" AS
-        name, "phone" AS phone, "email" AS email, "address" AS address, "address2" AS address2, "city" AS city, "state"
-        AS state, "zip" AS zip, "country" AS country, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("create_time"
-        AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time,
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS
-        update_time, CASE WHEN CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END END AS utc_offset FROM staging.kds_customers WHERE tenant_id IN ('<tenants>'))
-        AS c
+        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
+        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "phone" AS phone, "email" AS email, "address" AS address, "address2" AS address2, "city" AS
+        city, "state" AS state, "zip" AS zip, "country" AS country, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <>
+        0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN
+        1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM
+        staging.kds_customers WHERE tenant_id IN ('<tenants>')) AS c
 JOIN affected_customers AS a ON a.tenant_id = c.tenant_id AND a.row_key = c._key
-    ) AS built
-) AS completed;
+) AS particular
+JOIN (
+    SELECT tenant_id,
+        CAST(SPLIT_PART(day_starts_at, ':', 1) AS INTEGER) * 3600 + CAST(SPLIT_PART(day_starts_at, ':', 2) AS INTEGER) *
+        60
+            AS day_start
+    FROM curated.tenants
+) AS t ON t.tenant_id = particular.tenant_id
+    ) AS own
+) AS built;
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT tenant_id, 'customers', COALESCE(business_date, DATE '1970-01-01')
@@ -248,7 +720,7 @@ WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>';
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT c.tenant_id, 'kitchen_order_items', COALESCE(business_date, DATE '1970-01-01')
-FROM curated.kitchen_order_items AS c
+FROM (SELECT tenant_id, item_guid, business_date FROM curated.kitchen_order_items) AS c
 JOIN affected_items AS a ON a.tenant_id = c.tenant_id AND a.row_key = c.item_guid
 WHERE c.tenant_id IN ('<tenants>');
 
@@ -259,109 +731,104 @@ WHERE curated.kitchen_order_items.tenant_id IN ('<tenants>')
     AND curated.kitchen_order_items.item_guid = a.row_key;
 
 INSERT INTO curated.kitchen_order_items (tenant_id, company_id, item_guid, order_guid, external_id, name, category,
-        quantity, is_priority, station, prepared_station, done_station, prepared_at, prepared_at_local, done_at,
-        done_at_local, prep_seconds, ticket_seconds, is_voided, business_date, created_at, created_at_local, updated_at,
-        is_deleted, source_system, curated_batch_id)
-SELECT tenant_id, company_id, item_guid, order_guid, external_id, name, category, quantity, is_priority, station,
-        prepared_station, done_station, prepared_at, prepared_at_local, done_at, done_at_local, prep_seconds,
-        ticket_seconds, is_voided, business_date, created_at, created_at_local, updated_at, is_deleted, source_system,
-        curated_batch_id
+        quantity, is_priority, station, station_name, prepared_station, done_station, prepared_at, prepared_at_local,
+        done_at, done_at_local, prep_seconds, ticket_seconds, is_voided, is_purged, business_date, created_at,
+        created_at_local, updated_at, is_deleted, source_system, curated_batch_id)
+SELECT built.tenant_id, built.company_id, built.item_guid, built.order_guid, built.external_id, built.name,
+        built.category, built.quantity, built.is_priority, built.station, built.station_name, built.prepared_station,
+        built.done_station, built.prepared_at, built.prepared_at_local, built.done_at, built.done_at_local,
+        built.prep_seconds, built.ticket_seconds, built.is_voided, built.is_purged, built.business_date,
+        built.created_at, built.created_at_local, built.updated_at, built.is_deleted, built.source_system,
+        built.curated_batch_id
 FROM (
-    SELECT built.*,
-        CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time, create_time) AS FLOAT8) * INTERVAL '1 second' AS
-        DATE) AS business_date,
-        TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
-        TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
-        TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
-        CAST('kds_cdc' AS VARCHAR) AS source_system,
-        CAST('<id>' AS VARCHAR) AS curated_batch_id
+    SELECT own.*, CAST('<id>' AS VARCHAR) AS curated_batch_id
     FROM (
+SELECT particular.*,
+    CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time - t.day_start, create_time) AS FLOAT8) * INTERVAL '1
+        second' AS DATE) AS business_date,
+    TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
+    TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
+    TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
+    CAST('kds_cdc' AS VARCHAR) AS source_system
+FROM (
 SELECT i.tenant_id, i.company_id, i._key AS item_guid, i._parent_key AS order_guid,
     i.external_id, i.name, i.category, i.quantity, i.is_priority,
     NULLIF(i.device_id, '0') AS station,
+    COALESCE(s.station_name, NULLIF(i.device_id, '0')) AS station_name,
     NULLIF(b.prepared_device_id, '0') AS prepared_station,
-    NULLIF(b.done_device_id, '0') AS done_station,
-    TIMESTAMP '1970-01-01' + CAST(b.prepared_local_time - COALESCE(b.utc_offset, i.utc_offset, o.utc_offset) AS FLOAT8)
-        * INTERVAL '1 second' AS prepared_at,
+    TIMESTAMP '1970-01-01' + CAST(b.prepared_time AS FLOAT8) * INTERVAL '1 second' AS prepared_at,
     TIMESTAMP '1970-01-01' + CAST(b.prepared_local_time AS FLOAT8) * INTERVAL '1 second' AS prepared_at_local,
-    TIMESTAMP '1970-01-01' + CAST(b.done_local_time - COALESCE(b.utc_offset, i.utc_offset, o.utc_offset) AS FLOAT8) *
-        INTERVAL '1 second' AS done_at,
+    NULLIF(b.done_device_id, '0') AS done_station,
+    TIMESTAMP '1970-01-01' + CAST(b.done_time AS FLOAT8) * INTERVAL '1 second' AS done_at,
     TIMESTAMP '1970-01-01' + CAST(b.done_local_time AS FLOAT8) * INTERVAL '1 second' AS done_at_local,
-    b.prepared_local_time - COALESCE(o.create_local_time, o.create_time + COALESCE(b.utc_offset, i.utc_offset))
-        AS prep_seconds,
-    b.done_local_time - COALESCE(o.create_local_time, o.create_time + COALESCE(b.utc_offset, i.utc_offset))
-        AS ticket_seconds,
-    i.is_deleted AS is_voided,
+    COALESCE(
+    b.prepared_local_time - o.create_local_time
+        - COALESCE(CASE     WHEN b.prepared_local_time - b.prepared_time - o.utc_offset BETWEEN 3480 AND 3720 THEN 3600
+    WHEN b.prepared_local_time - b.prepared_time - o.utc_offset BETWEEN -3720 AND -3480 THEN -3600
+    WHEN b.prepared_local_time - b.prepared_time - o.utc_offset BETWEEN 1680 AND 1920 THEN 1800
+    WHEN b.prepared_local_time - b.prepared_time - o.utc_offset BETWEEN -1920 AND -1680 THEN -1800
+ END, 0),
+    b.prepared_time - o.create_time) AS prep_seconds,
+    COALESCE(
+    b.done_local_time - o.create_local_time
+        - COALESCE(CASE     WHEN b.done_local_time - b.done_time - o.utc_offset BETWEEN 3480 AND 3720 THEN 3600
+    WHEN b.done_local_time - b.done_time - o.utc_offset BETWEEN -3720 AND -3480 THEN -3600
+    WHEN b.done_local_time - b.done_time - o.utc_offset BETWEEN 1680 AND 1920 THEN 1800
+    WHEN b.done_local_time - b.done_time - o.utc_offset BETWEEN -1920 AND -1680 THEN -1800
+ END, 0),
+    b.done_time - o.create_time) AS ticket_seconds,
+    i.is_voided, i.is_purged,
     i.is_deleted OR COALESCE(o.is_deleted, TRUE) AS is_deleted,
     i.create_time, i.create_local_time, i.update_time
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "external_id" AS external_id, "name" AS
-        name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0,
-        FALSE) OR _deleted AS is_deleted, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1
-        AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_items WHERE tenant_id IN ('<tenants>')) AS i
-JOIN affected_items AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._key
-LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "customer_guid" AS customer_guid,
-        "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type, "guest_table" AS
-        guest_table, "server_name" AS server_name, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CASE WHEN CAST("update_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN
-        CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time"
-        AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')) AS o ON o.tenant_id = i.tenant_id AND
-        o._key = i._parent_key
+FROM item_facts AS i
+LEFT JOIN order_facts AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key
 LEFT JOIN (
-    SELECT tenant_id, item_key,
-        MAX(last_prepared) AS prepared_local_time,
-        MAX(CASE WHEN prepared_local_time = last_prepared THEN prepared_device_id END) AS prepared_device_id,
-        MAX(last_done) AS done_local_time,
-        MAX(CASE WHEN status = 2 AND done_local_time = last_done THEN done_device_id END) AS done_device_id,
-        MAX(utc_offset) AS utc_offset
+    SELECT tenant_id, id AS station, name AS station_name
     FROM (
-        SELECT l.tenant_id, l.item_key, bump.status, bump.utc_offset,
-            bump.prepared_local_time, bump.prepared_device_id, bump.done_local_time, bump.done_device_id,
-            MAX(bump.prepared_local_time) OVER (PARTITION BY l.tenant_id, l.item_key) AS last_prepared,
-            MAX(CASE WHEN bump.status = 2 THEN bump.done_local_time END) OVER (PARTITION BY l.tenant_id, l.item_key)
-                AS last_done
-        FROM bump_links AS l
-        JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
-        BIGINT) END AS prepared_local_time, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
-        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')) AS bump ON bump.tenant_id = l.tenant_id
-        AND bump._key = l.bump_key
-        WHERE NOT bump.is_deleted
-    ) AS live
+        SELECT tenant_id, id, name,
+            ROW_NUMBER() OVER (PARTITION BY tenant_id, id ORDER BY is_deleted, _source_at DESC NULLS LAST, _key) AS
+        choice
+        FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
+        _unseen, CAST("id" AS VARCHAR(65535)) AS id, "name" AS name, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <>
+        0, FALSE) AS _soft_deleted, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS
+        is_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM
+        staging.kds_devices WHERE tenant_id IN ('<tenants>')) AS devices
+        WHERE TRIM(name) <> ''
+    ) AS named
+    WHERE choice = 1
+) AS s ON s.tenant_id = i.tenant_id AND s.station = NULLIF(i.device_id, '0')
+LEFT JOIN (
+    SELECT tenant_id, item_key
+        , MAX(CASE WHEN prepared_moment = last_prepared THEN prepared_time END) AS prepared_time
+        , MAX(CASE WHEN prepared_moment = last_prepared THEN prepared_local_time END) AS prepared_local_time
+        , MAX(CASE WHEN prepared_moment = last_prepared THEN prepared_device_id END) AS prepared_device_id
+        , MAX(CASE WHEN done_moment = last_done THEN done_time END) AS done_time
+        , MAX(CASE WHEN done_moment = last_done THEN done_local_time END) AS done_local_time
+        , MAX(CASE WHEN done_moment = last_done THEN done_device_id END) AS done_device_id
+    FROM (
+        SELECT counted.*,
+            MAX(prepared_moment) OVER (PARTITION BY tenant_id, item_key) AS last_prepared,
+            MAX(done_moment) OVER (PARTITION BY tenant_id, item_key) AS last_done
+        FROM (
+            SELECT bump_facts.*, COALESCE(prepared_time, prepared_local_time) AS prepared_moment,
+                CASE WHEN status = 2 THEN COALESCE(done_time, done_local_time) END AS done_moment
+            FROM bump_facts
+            WHERE NOT is_voided
+        ) AS counted
+    ) AS compared
     GROUP BY tenant_id, item_key
 ) AS b ON b.tenant_id = i.tenant_id AND b.item_key = i._key
-    ) AS built
-) AS completed;
+) AS particular
+JOIN (
+    SELECT tenant_id,
+        CAST(SPLIT_PART(day_starts_at, ':', 1) AS INTEGER) * 3600 + CAST(SPLIT_PART(day_starts_at, ':', 2) AS INTEGER) *
+        60
+            AS day_start
+    FROM curated.tenants
+) AS t ON t.tenant_id = particular.tenant_id
+    ) AS own
+) AS built;
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT tenant_id, 'kitchen_order_items', COALESCE(business_date, DATE '1970-01-01')
@@ -370,7 +837,7 @@ WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>';
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT c.tenant_id, 'kitchen_orders', COALESCE(business_date, DATE '1970-01-01')
-FROM curated.kitchen_orders AS c
+FROM (SELECT tenant_id, order_guid, business_date FROM curated.kitchen_orders) AS c
 JOIN affected_orders AS a ON a.tenant_id = c.tenant_id AND a.row_key = c.order_guid
 WHERE c.tenant_id IN ('<tenants>');
 
@@ -382,65 +849,71 @@ WHERE curated.kitchen_orders.tenant_id IN ('<tenants>')
 
 INSERT INTO curated.kitchen_orders (tenant_id, company_id, order_guid, customer_guid, external_id, destination,
         order_type, guest_table, server_name, is_priority, item_count, done_item_count, voided_item_count, done_at,
-        done_at_local, prep_seconds, ticket_seconds, business_date, created_at, created_at_local, updated_at,
-        is_deleted, source_system, curated_batch_id)
-SELECT tenant_id, company_id, order_guid, customer_guid, external_id, destination, order_type, guest_table, server_name,
-        is_priority, item_count, done_item_count, voided_item_count, done_at, done_at_local, prep_seconds,
-        ticket_seconds, business_date, created_at, created_at_local, updated_at, is_deleted, source_system,
-        curated_batch_id
+        done_at_local, prep_seconds, ticket_seconds, recall_count, is_voided, is_purged, business_date, created_at,
+        created_at_local, updated_at, is_deleted, source_system, curated_batch_id)
+SELECT built.tenant_id, built.company_id, built.order_guid, built.customer_guid, built.external_id, built.destination,
+        built.order_type, built.guest_table, built.server_name, built.is_priority, built.item_count,
+        built.done_item_count, built.voided_item_count, built.done_at, built.done_at_local, built.prep_seconds,
+        built.ticket_seconds, built.recall_count, built.is_voided, built.is_purged, built.business_date,
+        built.created_at, built.created_at_local, built.updated_at, built.is_deleted, built.source_system,
+        built.curated_batch_id
 FROM (
-    SELECT built.*,
-        CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time, create_time) AS FLOAT8) * INTERVAL '1 second' AS
-        DATE) AS business_date,
-        TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
-        TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
-        TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
-        CAST('kds_cdc' AS VARCHAR) AS source_system,
-        CAST('<id>' AS VARCHAR) AS curated_batch_id
+    SELECT own.*, CAST('<id>' AS VARCHAR) AS curated_batch_id
     FROM (
+SELECT particular.*,
+    CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time - t.day_start, create_time) AS FLOAT8) * INTERVAL '1
+        second' AS DATE) AS business_date,
+    TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
+    TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
+    TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
+    CAST('kds_cdc' AS VARCHAR) AS source_system
+FROM (
 SELECT o.tenant_id, o.company_id, o._key AS order_guid,
     CASE WHEN LENGTH(o.customer_guid) <= 64 THEN NULLIF(LOWER(o.customer_guid), '') END AS customer_guid,
     o.external_id, o.destination, o.order_type, o.guest_table, o.server_name, o.is_priority,
     COALESCE(i.item_count, 0) AS item_count,
     COALESCE(i.done_count, 0) AS done_item_count,
     COALESCE(v.voided_count, 0) AS voided_item_count,
-    CASE WHEN NOT o.is_deleted AND i.done_count = i.item_count THEN i.done_at END AS done_at,
-    CASE WHEN NOT o.is_deleted AND i.done_count = i.item_count THEN i.done_at_local END AS done_at_local,
-    CASE WHEN NOT o.is_deleted AND i.prepared_count = i.item_count THEN i.prep_seconds END AS prep_seconds,
-    CASE WHEN NOT o.is_deleted AND i.done_count = i.item_count THEN i.ticket_seconds END AS ticket_seconds,
-    o.is_deleted, o.create_time, o.create_local_time, o.update_time
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, "customer_guid" AS customer_guid,
-        "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type, "guest_table" AS
-        guest_table, "server_name" AS server_name, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CASE WHEN CAST("update_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN
-        CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time"
-        AS BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')) AS o
-JOIN affected_orders AS a ON a.tenant_id = o.tenant_id AND a.row_key = o._key
+    CASE WHEN NOT o.is_voided AND i.done_count = i.item_count THEN i.done_at END AS done_at,
+    CASE WHEN NOT o.is_voided AND i.done_count = i.item_count THEN i.done_at_local END AS done_at_local,
+    CASE WHEN NOT o.is_voided AND i.prepared_count = i.item_count THEN i.prep_seconds END AS prep_seconds,
+    CASE WHEN NOT o.is_voided AND i.done_count = i.item_count THEN i.ticket_seconds END AS ticket_seconds,
+    COALESCE(r.recall_count, 0) AS recall_count,
+    o.is_voided, o.is_purged, o.is_deleted, o.create_time, o.create_local_time, o.update_time
+FROM order_facts AS o
 LEFT JOIN (
     SELECT tenant_id, order_guid,
         COUNT(*) AS item_count, COUNT(prepared_at_local) AS prepared_count, COUNT(done_at_local) AS done_count,
-        MAX(done_at) AS done_at, MAX(done_at_local) AS done_at_local,
+        MAX(done_at) AS done_at,
+        MAX(CASE WHEN done_at = last_done_at OR done_at IS NULL THEN done_at_local END) AS done_at_local,
         MAX(prep_seconds) AS prep_seconds, MAX(ticket_seconds) AS ticket_seconds
-    FROM curated.kitchen_order_items
-    WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>' AND NOT is_voided
+    FROM (
+        SELECT tenant_id, order_guid, prepared_at_local, done_at, done_at_local, prep_seconds, ticket_seconds,
+            MAX(done_at) OVER (PARTITION BY tenant_id, order_guid) AS last_done_at
+        FROM curated.kitchen_order_items
+        WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>' AND NOT is_voided
+    ) AS counted
     GROUP BY tenant_id, order_guid
 ) AS i ON i.tenant_id = o.tenant_id AND i.order_guid = o._key
 LEFT JOIN (
-    SELECT tenant_id, order_guid, COUNT(*) AS voided_count
-    FROM curated.kitchen_order_items
-    WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>' AND is_voided
-    GROUP BY tenant_id, order_guid
-) AS v ON v.tenant_id = o.tenant_id AND v.order_guid = o._key
-    ) AS built
-) AS completed;
+    SELECT tenant_id, _parent_key, COUNT(*) AS voided_count FROM item_facts WHERE is_voided GROUP BY 1, 2
+) AS v ON v.tenant_id = o.tenant_id AND v._parent_key = o._key
+LEFT JOIN (
+    SELECT b.tenant_id, b.order_guid, COUNT(*) AS recall_count
+    FROM (SELECT DISTINCT tenant_id, order_guid, _key FROM bump_facts WHERE item_key IS NOT NULL) AS b
+    JOIN bump_changes AS c ON c.tenant_id = b.tenant_id AND c._key = b._key AND c.is_recall
+    GROUP BY 1, 2
+) AS r ON r.tenant_id = o.tenant_id AND r.order_guid = o._key
+) AS particular
+JOIN (
+    SELECT tenant_id,
+        CAST(SPLIT_PART(day_starts_at, ':', 1) AS INTEGER) * 3600 + CAST(SPLIT_PART(day_starts_at, ':', 2) AS INTEGER) *
+        60
+            AS day_start
+    FROM curated.tenants
+) AS t ON t.tenant_id = particular.tenant_id
+    ) AS own
+) AS built;
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT tenant_id, 'kitchen_orders', COALESCE(business_date, DATE '1970-01-01')
@@ -449,7 +922,7 @@ WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>';
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT c.tenant_id, 'kitchen_item_status_events', COALESCE(business_date, DATE '1970-01-01')
-FROM curated.kitchen_item_status_events AS c
+FROM (SELECT tenant_id, bump_guid, business_date FROM curated.kitchen_item_status_events) AS c
 JOIN affected_item_bumps AS a ON a.tenant_id = c.tenant_id AND a.row_key = c.bump_guid
 WHERE c.tenant_id IN ('<tenants>');
 
@@ -462,66 +935,179 @@ WHERE curated.kitchen_item_status_events.tenant_id IN ('<tenants>')
 INSERT INTO curated.kitchen_item_status_events (tenant_id, company_id, bump_guid, item_guid, order_guid, status,
         status_name, is_current, station, occurred_at, occurred_at_local, business_date, created_at, created_at_local,
         updated_at, is_deleted, source_system, curated_batch_id)
-SELECT tenant_id, company_id, bump_guid, item_guid, order_guid, status, status_name, is_current, station, occurred_at,
-        occurred_at_local, business_date, created_at, created_at_local, updated_at, is_deleted, source_system,
-        curated_batch_id
+SELECT built.tenant_id, built.company_id, built.bump_guid, built.item_guid, built.order_guid, built.status,
+        built.status_name, built.is_current, built.station, built.occurred_at, built.occurred_at_local,
+        built.business_date, built.created_at, built.created_at_local, built.updated_at, built.is_deleted,
+        built.source_system, built.curated_batch_id
 FROM (
-    SELECT built.*,
-        CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time, create_time) AS FLOAT8) * INTERVAL '1 second' AS
-        DATE) AS business_date,
-        TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
-        TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
-        TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
-        CAST('kds_cdc' AS VARCHAR) AS source_system,
-        CAST('<id>' AS VARCHAR) AS curated_batch_id
+    SELECT own.*, CAST('<id>' AS VARCHAR) AS curated_batch_id
     FROM (
-SELECT e.*,
-    CASE status WHEN 0 THEN 'new' WHEN 1 THEN 'prepared' WHEN 2 THEN 'done' ELSE 'other' END AS status_name,
-    NULLIF(CASE status WHEN 1 THEN prepared_device_id WHEN 2 THEN done_device_id END, '0') AS station,
-    TIMESTAMP '1970-01-01' + CAST(CASE status WHEN 0 THEN create_time WHEN 1 THEN prepared_local_time - utc_offset WHEN
-        2 THEN done_local_time - utc_offset ELSE update_time END AS FLOAT8) * INTERVAL '1 second' AS occurred_at,
-    TIMESTAMP '1970-01-01' + CAST(CASE status WHEN 0 THEN create_local_time WHEN 1 THEN prepared_local_time WHEN 2 THEN
-        done_local_time ELSE update_time + utc_offset END AS FLOAT8) * INTERVAL '1 second' AS occurred_at_local
+SELECT particular.*,
+    CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time - t.day_start, create_time) AS FLOAT8) * INTERVAL '1
+        second' AS DATE) AS business_date,
+    TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
+    TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
+    TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
+    CAST('kds_cdc' AS VARCHAR) AS source_system
 FROM (
-    SELECT b.tenant_id, b.company_id, b._key AS bump_guid,
-        COALESCE(l.item_key, b._claimant_key) AS item_guid, i.order_guid,
+SELECT e.*, CASE status WHEN 0 THEN 'new' WHEN 1 THEN 'prepared' WHEN 2 THEN 'done' ELSE 'other' END AS status_name,
+    NULLIF(CASE status WHEN 1 THEN prepared_device_id WHEN 2 THEN done_device_id END, '0') AS station,
+    TIMESTAMP '1970-01-01' + CAST(CASE status WHEN 0 THEN create_time WHEN 1 THEN prepared_time WHEN 2 THEN done_time
+        ELSE update_time END AS FLOAT8) * INTERVAL '1 second' AS occurred_at,
+    TIMESTAMP '1970-01-01' + CAST(CASE status WHEN 0 THEN create_local_time WHEN 1 THEN prepared_local_time WHEN 2 THEN
+        done_local_time ELSE update_time + COALESCE(done_local_time - done_time, prepared_local_time - prepared_time,
+        utc_offset) END AS FLOAT8) * INTERVAL '1 second' AS occurred_at_local
+FROM (
+    SELECT b.tenant_id, b.company_id, b._key AS bump_guid, b.item_guid, b.order_guid,
         COALESCE(other.status, b.status) AS status,
         other.status IS NULL AS is_current,
         b.is_deleted OR COALESCE(i.is_deleted, TRUE) AS is_deleted,
-        b.prepared_device_id, b.prepared_local_time, b.done_device_id, b.done_local_time,
+        b.prepared_device_id, b.prepared_time, b.prepared_local_time, b.done_device_id, b.done_time, b.done_local_time,
         b.utc_offset, b.create_time, b.create_local_time, b.update_time
-    FROM bump_links AS l
-    JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
-        BIGINT) END AS prepared_local_time, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
-        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CASE WHEN CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END - CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_time" AS BIGINT) END BETWEEN -86400 AND 86400 THEN CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END - CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END END AS
-        utc_offset FROM staging.kds_item_bumps WHERE tenant_id IN ('<tenants>')) AS b ON b.tenant_id = l.tenant_id AND
-        b._key = l.bump_key
+    FROM bump_facts AS b
     LEFT JOIN (SELECT * FROM curated.kitchen_order_items WHERE tenant_id IN ('<tenants>')) AS i
-        ON i.tenant_id = b.tenant_id AND i.item_guid = COALESCE(l.item_key, b._claimant_key)
+        ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
     CROSS JOIN (SELECT CAST(NULL AS BIGINT) AS status UNION ALL SELECT 1 UNION ALL SELECT 2) AS other
     WHERE other.status IS NULL
         OR (other.status <> COALESCE(b.status, 0)
             AND CASE other.status WHEN 1 THEN b.prepared_local_time ELSE b.done_local_time END IS NOT NULL)
 ) AS e
-    ) AS built
-) AS completed;
+) AS particular
+JOIN (
+    SELECT tenant_id,
+        CAST(SPLIT_PART(day_starts_at, ':', 1) AS INTEGER) * 3600 + CAST(SPLIT_PART(day_starts_at, ':', 2) AS INTEGER) *
+        60
+            AS day_start
+    FROM curated.tenants
+) AS t ON t.tenant_id = particular.tenant_id
+    ) AS own
+) AS built;
 
 INSERT INTO kds_meta.changed_days
 SELECT DISTINCT tenant_id, 'kitchen_item_status_events', COALESCE(business_date, DATE '1970-01-01')
 FROM curated.kitchen_item_status_events
+WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>';
+
+INSERT INTO kds_meta.changed_days
+SELECT DISTINCT c.tenant_id, 'item_status_changes', COALESCE(business_date, DATE '1970-01-01')
+FROM (SELECT tenant_id, bump_guid, business_date FROM curated.item_status_changes) AS c
+JOIN affected_item_bumps AS a ON a.tenant_id = c.tenant_id AND a.row_key = c.bump_guid
+WHERE c.tenant_id IN ('<tenants>');
+
+DELETE FROM curated.item_status_changes
+USING affected_item_bumps AS a
+WHERE curated.item_status_changes.tenant_id IN ('<tenants>')
+    AND curated.item_status_changes.tenant_id = a.tenant_id
+    AND curated.item_status_changes.bump_guid = a.row_key;
+
+INSERT INTO curated.item_status_changes (tenant_id, company_id, bump_guid, item_guid, order_guid, change_number, status,
+        status_name, previous_status, is_recall, station, station_name, occurred_at, occurred_at_local, is_voided,
+        business_date, created_at, created_at_local, updated_at, is_deleted, source_system, curated_batch_id)
+SELECT built.tenant_id, built.company_id, built.bump_guid, built.item_guid, built.order_guid, built.change_number,
+        built.status, built.status_name, built.previous_status, built.is_recall, built.station, built.station_name,
+        built.occurred_at, built.occurred_at_local, built.is_voided, built.business_date, built.created_at,
+        built.created_at_local, built.updated_at, built.is_deleted, built.source_system, built.curated_batch_id
+FROM (
+    SELECT own.*, CAST('<id>' AS VARCHAR) AS curated_batch_id
+    FROM (
+SELECT particular.*,
+    CAST(TIMESTAMP '1970-01-01' + CAST(COALESCE(create_local_time - t.day_start, create_time) AS FLOAT8) * INTERVAL '1
+        second' AS DATE) AS business_date,
+    TIMESTAMP '1970-01-01' + CAST(create_time AS FLOAT8) * INTERVAL '1 second' AS created_at,
+    TIMESTAMP '1970-01-01' + CAST(create_local_time AS FLOAT8) * INTERVAL '1 second' AS created_at_local,
+    TIMESTAMP '1970-01-01' + CAST(update_time AS FLOAT8) * INTERVAL '1 second' AS updated_at,
+    CAST('kds_cdc' AS VARCHAR) AS source_system
+FROM (
+SELECT timed.*, CASE status WHEN 0 THEN 'new' WHEN 1 THEN 'prepared' WHEN 2 THEN 'done' ELSE 'other' END AS status_name,
+    TIMESTAMP '1970-01-01' + CAST(COALESCE(utc_time, written_time) AS FLOAT8) * INTERVAL '1 second' AS occurred_at,
+    TIMESTAMP '1970-01-01' + CAST(COALESCE(local_time, written_time + COALESCE(
+    CASE WHEN written_time >= LEAD(utc_time - MOD(local_time, 3600)) OVER (PARTITION BY tenant_id, bump_guid, item_guid
+        ORDER BY change_number)
+        THEN LEAD(local_time - utc_time) OVER (PARTITION BY tenant_id, bump_guid, item_guid ORDER BY change_number) END,
+    LAG(local_time - utc_time) OVER (PARTITION BY tenant_id, bump_guid, item_guid ORDER BY change_number),
+    utc_offset)) AS FLOAT8) * INTERVAL '1 second' AS occurred_at_local
+FROM (
+    SELECT linked.*, (local_time - utc_offset) + COALESCE(
+    CASE WHEN (local_time - utc_offset) NOT BETWEEN ordered_time - 120 AND written_time + 120
+        OR (TRUE AND FLOOR((local_time + 7200) / 86400.0) > FLOOR((ordered_time + utc_offset - 14400) / 86400.0))
+        THEN CASE     WHEN written_time - (local_time - utc_offset) BETWEEN 3480 AND 3720 THEN 3600
+    WHEN written_time - (local_time - utc_offset) BETWEEN -3720 AND -3480 THEN -3600
+    WHEN written_time - (local_time - utc_offset) BETWEEN 1680 AND 1920 THEN 1800
+    WHEN written_time - (local_time - utc_offset) BETWEEN -1920 AND -1680 THEN -1800
+ END END,
+    CASE WHEN (local_time - utc_offset) BETWEEN ordered_time - 120 AND written_time + 120 THEN 0
+        WHEN (local_time - utc_offset) + 3600 BETWEEN ordered_time - 120 AND written_time + 120 THEN 3600
+        WHEN (local_time - utc_offset) - 3600 BETWEEN ordered_time - 120 AND written_time + 120 THEN -3600 END,
+    0) AS utc_time
+    FROM (
+        SELECT b.tenant_id, b.company_id, b._key AS bump_guid, b.item_guid, b.order_guid,
+            c.change_number, c.status, c.previous_status, c.is_recall, c.local_time, c.written_time,
+            i.station, i.station_name,
+            b.is_voided OR COALESCE(i.is_voided, TRUE) OR COALESCE(o.is_voided, TRUE) AS is_voided,
+            b.is_deleted OR COALESCE(i.is_deleted, TRUE) AS is_deleted,
+            b.utc_offset, b.ordered_time, b.create_time, b.create_local_time, b.update_time
+        FROM bump_facts AS b
+        JOIN bump_changes AS c ON c.tenant_id = b.tenant_id AND c._key = b._key
+        LEFT JOIN (SELECT * FROM curated.kitchen_order_items WHERE tenant_id IN ('<tenants>')) AS i
+            ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
+        LEFT JOIN (SELECT * FROM curated.kitchen_orders WHERE tenant_id IN ('<tenants>')) AS o
+            ON o.tenant_id = b.tenant_id AND o.order_guid = b.order_guid
+    ) AS linked
+) AS timed
+) AS particular
+JOIN (
+    SELECT tenant_id,
+        CAST(SPLIT_PART(day_starts_at, ':', 1) AS INTEGER) * 3600 + CAST(SPLIT_PART(day_starts_at, ':', 2) AS INTEGER) *
+        60
+            AS day_start
+    FROM curated.tenants
+) AS t ON t.tenant_id = particular.tenant_id
+    ) AS own
+) AS built;
+
+INSERT INTO kds_meta.changed_days
+SELECT DISTINCT tenant_id, 'item_status_changes', COALESCE(business_date, DATE '1970-01-01')
+FROM curated.item_status_changes
+WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>';
+
+CREATE TEMP TABLE affected_devices AS
+SELECT DISTINCT tenant_id, row_key FROM changed WHERE entity = 'devices';
+
+INSERT INTO kds_meta.changed_days
+SELECT DISTINCT c.tenant_id, 'devices', COALESCE(_business_date, DATE '1970-01-01')
+FROM (SELECT tenant_id, _key, _business_date FROM curated.devices) AS c
+JOIN affected_devices AS a ON a.tenant_id = c.tenant_id AND a.row_key = c._key
+WHERE c.tenant_id IN ('<tenants>');
+
+DELETE FROM curated.devices
+USING affected_devices AS a
+WHERE curated.devices.tenant_id IN ('<tenants>')
+    AND curated.devices.tenant_id = a.tenant_id
+    AND curated.devices._key = a.row_key;
+
+INSERT INTO curated.devices (tenant_id, company_id, is_deleted, _key, _business_date, curated_batch_id, "guid",
+        "store_guid", "id", "name", "function", "update_time")
+SELECT built.tenant_id, built.company_id, built.is_deleted, built._key, built._business_date, built.curated_batch_id,
+        s."guid", s."store_guid", s."id", s."name", s."function", s."update_time"
+FROM (
+    SELECT own.*, CAST('<id>' AS VARCHAR) AS curated_batch_id
+    FROM (
+SELECT s.tenant_id, s.company_id, s._key,
+    s.is_deleted, s._created_on AS _business_date
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _unseen,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, COALESCE(CAST("is_deleted" AS
+        DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL
+        AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second'
+        AS DATE) AS _created_on FROM staging.kds_devices WHERE tenant_id IN ('<tenants>')) AS s
+JOIN affected_devices AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+    ) AS own
+) AS built
+JOIN staging.kds_devices AS s
+    ON s.tenant_id = built.tenant_id AND s._key = built._key AND s.tenant_id IN ('<tenants>');
+
+INSERT INTO kds_meta.changed_days
+SELECT DISTINCT tenant_id, 'devices', COALESCE(_business_date, DATE '1970-01-01')
+FROM curated.devices
 WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>';
 
 DELETE FROM kds_meta.changed_rows WHERE tenant_id IN ('<tenants>');
@@ -532,6 +1118,9 @@ SELECT tenant_id, 'customers', COUNT(*) FROM curated.customers WHERE tenant_id I
         UNION ALL SELECT tenant_id, 'kitchen_orders', COUNT(*) FROM curated.kitchen_orders WHERE tenant_id IN
         ('<tenants>') AND curated_batch_id = '<id>' GROUP BY tenant_id UNION ALL SELECT tenant_id,
         'kitchen_item_status_events', COUNT(*) FROM curated.kitchen_item_status_events WHERE tenant_id IN ('<tenants>')
+        AND curated_batch_id = '<id>' GROUP BY tenant_id UNION ALL SELECT tenant_id, 'item_status_changes', COUNT(*)
+        FROM curated.item_status_changes WHERE tenant_id IN ('<tenants>') AND curated_batch_id = '<id>' GROUP BY
+        tenant_id UNION ALL SELECT tenant_id, 'devices', COUNT(*) FROM curated.devices WHERE tenant_id IN ('<tenants>')
         AND curated_batch_id = '<id>' GROUP BY tenant_id;
 
 COMMIT;

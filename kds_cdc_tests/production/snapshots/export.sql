@@ -3,10 +3,12 @@ SET statement_timeout TO 900000;
 SELECT 1 FROM pg_tables WHERE schemaname = 'kds_meta' AND tablename = 'writer_lock';
 
 SELECT table_schema, table_name, column_name, data_type, numeric_precision, numeric_scale FROM
-        information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'curated',
-        'kds_meta') ORDER BY ordinal_position;
+        information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'history',
+        'curated', 'kds_meta') ORDER BY ordinal_position;
 
-SELECT 1 FROM kds_meta.format WHERE version > 1;
+SELECT 1 FROM kds_meta.format WHERE version > 2;
+
+SELECT DISTINCT entity FROM kds_meta.changed_days WHERE tenant_id IN ('<tenants>');
 
 SELECT d.tenant_id, d.dt, COUNT(c.tenant_id) FROM (SELECT DISTINCT tenant_id, dt FROM kds_meta.changed_days WHERE entity
         = 'customers' AND tenant_id IN ('<tenants>')) AS d LEFT JOIN (SELECT * FROM curated.customers WHERE tenant_id IN
@@ -63,6 +65,36 @@ CREATE TEMP TABLE kds_outgoing AS SELECT c.*, d.dt, CAST('kitchen_item_status_ev
         AS c JOIN (SELECT DISTINCT tenant_id, dt FROM kds_meta.changed_days WHERE entity = 'kitchen_item_status_events'
         AND tenant_id IN ('<tenants>')) AS d ON c.tenant_id = d.tenant_id AND COALESCE(business_date, DATE '1970-01-01')
         = d.dt;
+
+UNLOAD ('SELECT * FROM kds_outgoing') TO 's3://<lake>/curated/' IAM_ROLE default FORMAT AS PARQUET PARTITION BY
+        (company_id, tenant_id, entity, dt, batch_id) INCLUDE ALLOWOVERWRITE;
+
+DROP TABLE kds_outgoing;
+
+SELECT d.tenant_id, d.dt, COUNT(c.tenant_id) FROM (SELECT DISTINCT tenant_id, dt FROM kds_meta.changed_days WHERE entity
+        = 'item_status_changes' AND tenant_id IN ('<tenants>')) AS d LEFT JOIN (SELECT * FROM
+        curated.item_status_changes WHERE tenant_id IN ('<tenants>')) AS c ON c.tenant_id = d.tenant_id AND
+        COALESCE(business_date, DATE '1970-01-01') = d.dt GROUP BY d.tenant_id, d.dt;
+
+CREATE TEMP TABLE kds_outgoing AS SELECT c.*, d.dt, CAST('item_status_changes' AS VARCHAR) AS entity, CAST('<id>' AS
+        VARCHAR) AS batch_id FROM (SELECT * FROM curated.item_status_changes WHERE tenant_id IN ('<tenants>')) AS c JOIN
+        (SELECT DISTINCT tenant_id, dt FROM kds_meta.changed_days WHERE entity = 'item_status_changes' AND tenant_id IN
+        ('<tenants>')) AS d ON c.tenant_id = d.tenant_id AND COALESCE(business_date, DATE '1970-01-01') = d.dt;
+
+UNLOAD ('SELECT * FROM kds_outgoing') TO 's3://<lake>/curated/' IAM_ROLE default FORMAT AS PARQUET PARTITION BY
+        (company_id, tenant_id, entity, dt, batch_id) INCLUDE ALLOWOVERWRITE;
+
+DROP TABLE kds_outgoing;
+
+SELECT d.tenant_id, d.dt, COUNT(c.tenant_id) FROM (SELECT DISTINCT tenant_id, dt FROM kds_meta.changed_days WHERE entity
+        = 'devices' AND tenant_id IN ('<tenants>')) AS d LEFT JOIN (SELECT * FROM curated.devices WHERE tenant_id IN
+        ('<tenants>')) AS c ON c.tenant_id = d.tenant_id AND COALESCE(_business_date, DATE '1970-01-01') = d.dt GROUP BY
+        d.tenant_id, d.dt;
+
+CREATE TEMP TABLE kds_outgoing AS SELECT c.*, d.dt, CAST('devices' AS VARCHAR) AS entity, CAST('<id>' AS VARCHAR) AS
+        batch_id FROM (SELECT * FROM curated.devices WHERE tenant_id IN ('<tenants>')) AS c JOIN (SELECT DISTINCT
+        tenant_id, dt FROM kds_meta.changed_days WHERE entity = 'devices' AND tenant_id IN ('<tenants>')) AS d ON
+        c.tenant_id = d.tenant_id AND COALESCE(_business_date, DATE '1970-01-01') = d.dt;
 
 UNLOAD ('SELECT * FROM kds_outgoing') TO 's3://<lake>/curated/' IAM_ROLE default FORMAT AS PARQUET PARTITION BY
         (company_id, tenant_id, entity, dt, batch_id) INCLUDE ALLOWOVERWRITE;
