@@ -25,8 +25,7 @@ SELECT tenant_id, _key, status, prepared_local_time, done_local_time,
 {% if has_history %}
     _version, {{ written("h", "_valid_from") }} AS written_time
 FROM (
-{% with entity = {"name": "item_bumps", "versions_table": known},
-    source = ["status", "prepared_local_time", "done_local_time", "create_time", "update_time"] %}
+{% with entity = {"name": "item_bumps", "versions_table": known}, source = bump_columns %}
 {% include "layers/staging/history.sql" %}
 {% endwith %}
 

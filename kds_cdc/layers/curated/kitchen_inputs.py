@@ -5,10 +5,16 @@ from dataclasses import replace
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import Session
 from kds_cdc.catalog.catalog import Catalog
+from kds_cdc.catalog.column_types import BIGINT
 from kds_cdc.kitchen.entities import DEVICE_READS, DEVICES
 from kds_cdc.layers.curated import sources
 from kds_cdc.support import sql
 from kds_cdc.support.warehouse_tables import Existing
+
+_BUMP_COLUMNS = dict.fromkeys(
+    ("status", "prepared_local_time", "done_local_time", "create_time", "update_time"), BIGINT
+)
+"""What is read of a bump's history."""
 
 
 def stations(session: Session, catalog: Catalog, existing: Existing, tenants: str) -> str | None:
@@ -26,6 +32,6 @@ def prepare(backends: Backends, session: Session, existing: Existing, staged: di
         for name, entity in backends.catalog.entities.items()
         if entity.is_fixed and entity.history
     }
-    purge_after = backends.settings.purge_after_seconds
+    values = {"purge_after": backends.settings.purge_after_seconds, "bump_columns": _BUMP_COLUMNS}
     for name in ("affected", "facts"):
-        sql.run(session, f"kitchen/sql/{name}", staged=staged, versions=versions, purge_after=purge_after)
+        sql.run(session, f"kitchen/sql/{name}", staged=staged, versions=versions, **values)
