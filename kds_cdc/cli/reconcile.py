@@ -19,7 +19,11 @@ _VALUE_CHARACTERS = 60
 @click.command()
 @extract_options
 @click.option(
-    "--tenant", "names", multiple=True, metavar="STORE_GUID", help="The extracts hold only this store. May be repeated."
+    "--tenant",
+    "names",
+    multiple=True,
+    metavar="GUID_OR_NAME",
+    help="The extracts hold only this store. May be repeated.",
 )
 @click.option(
     "--limit", type=click.IntRange(0), default=20, show_default=True, help="Rows to name, for each table and kind."

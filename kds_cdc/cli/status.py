@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -36,7 +37,7 @@ def status(as_json: bool, as_metrics: bool, check: bool, max_lag: float | None) 
     if as_json and as_metrics:
         raise click.UsageError("Choose --json or --prometheus.")
     try:
-        found = operation.status(load_backends(), max_lag)
+        found = operation.status(backends := load_backends(), max_lag)
     except KdsError as error:
         if not check:
             raise
@@ -51,7 +52,7 @@ def status(as_json: bool, as_metrics: bool, check: bool, max_lag: float | None) 
         print_json(verdict | asdict(found.figures))
     else:
         _print_verdict(found)
-        _print_pipeline(found.figures)
+        _print_pipeline(found.figures, backends.state.tenants.labels())
         _print_source(found.figures)
     if check:
         raise SystemExit(found.health.severity)
@@ -65,7 +66,7 @@ def _print_verdict(found: "Status") -> None:
     say()
 
 
-def _print_pipeline(figures: "Figures") -> None:
+def _print_pipeline(figures: "Figures", labels: Mapping[str, str]) -> None:
     tenants = figures.tenants
     say("Messages: " + ", ".join(f"{count:,} {name}" for name, count in figures.events.items()))
     say(f"Tenants: {tenants.registered:,} registered, {len(tenants.paused):,} paused, {len(tenants.failing):,} failing")
@@ -77,7 +78,13 @@ def _print_pipeline(figures: "Figures") -> None:
     if tenants.behind:
         errors = {tenant_id: f": {failure['error']}" for tenant_id, failure in tenants.failing.items()}
         behind = [
-            (one.tenant_id, one.layer, one.rows, _span(one.lag_seconds), one.why + errors.get(one.tenant_id, ""))
+            (
+                labels[one.tenant_id],
+                one.layer,
+                one.rows,
+                _span(one.lag_seconds),
+                one.why + errors.get(one.tenant_id, ""),
+            )
             for one in tenants.behind[:_SHOWN]
         ]
         say()

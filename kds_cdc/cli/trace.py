@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
@@ -33,7 +34,7 @@ def trace(key: str, table: str | None, contents: bool, exhaustive: bool, as_json
     for line in (found.why, *found.notes, *([f"Next: {found.next_command}"] if found.next_command else [])):
         say(f"  {line}")
     _print_messages(found)
-    _print_copies(found)
+    _print_copies(found, backends.state.tenants.labels())
     if not found.complete:
         warn("There may be more messages. " + ("A ledger file is missing." if exhaustive else "Use --all to see them."))
 
@@ -63,7 +64,7 @@ def _print_messages(found: "Trace") -> None:
             say(f"{one.message}: {one.body}")
 
 
-def _print_copies(found: "Trace") -> None:
+def _print_copies(found: "Trace", labels: Mapping[str, str]) -> None:
     staged, curated, exported = found.now.staging, found.now.curated, found.now.export
     if not (staged and found.tenant):
         return
@@ -73,7 +74,10 @@ def _print_copies(found: "Trace") -> None:
     if exported:
         rows.append(("export", exported.batch_id, exported.url))
     say()
-    print_table(["in", "batch", "as"], rows, f"Now, for {found.tenant.company_id} in {found.tenant.database}")
+    tenant = found.tenant
+    print_table(
+        ["in", "batch", "as"], rows, f"Now, for {labels[tenant.tenant_id]} of {tenant.company_id} in {tenant.database}"
+    )
     if staged.row:
         say()
         print_table(["column", "value"], staged.row.items())

@@ -10,7 +10,8 @@ from xxhash import xxh3_64_intdigest
 from kds_cdc.catalog.entities import MAX_GUID_LENGTH, MAX_KEY_BYTES, NO_ENTITY, Entity
 from kds_cdc.catalog.messages import MAX_BODY_BYTES, Cause, RejectedError
 from kds_cdc.debezium import partial_images
-from kds_cdc.debezium.envelope import MAX_DEPTH, MAX_HEAD_BYTES, Bodies, Envelope, Reader, check, read_envelope
+from kds_cdc.debezium.bodies import MAX_DEPTH, MAX_HEAD_BYTES, Bodies, check
+from kds_cdc.debezium.envelope import Envelope, Reader, read_envelope
 from kds_cdc.debezium.keys import hexed
 from kds_cdc.debezium.shapes import PLACEHOLDERS
 

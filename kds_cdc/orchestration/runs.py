@@ -71,7 +71,8 @@ def perform(
         add_partitions(context.instance, backends.state.tenants.all())
         store_events(context.instance, (step.missed(layer.value, t) for layer in layers for t in behind[layer]))
     if failures:
-        named = dict(islice(sorted(failures.items()), _MAX_NAMED_FAILURES))
+        labels = backends.state.tenants.labels()
+        named = {labels[one]: error for one, error in islice(sorted(failures.items()), _MAX_NAMED_FAILURES)}
         raise dg.Failure(f"{len(failures)} tenant(s) failed. The others went through.", metadata=named)
 
 

@@ -119,3 +119,10 @@ def test_a_bounded_search_admits_it_and_still_finds_the_newest_version(backends,
     near, whole = trace(backends, "o1"), trace(backends, "o1", exhaustive=True)
     assert (near.complete, whole.complete, len(whole.messages)) == (False, True, 2)
     assert near.messages == whole.messages[1:]
+
+
+def test_a_delete_that_came_alone_is_explained_under_the_stores_name(backends):
+    kds("tenants", "add", "a", "north", "--name", "Harbor Street")
+    feed(backends, [Binlog().send("orders", {"guid": "o1", "store_guid": "a"}, "d")])
+    shown = kds("trace", "o1").stdout
+    assert "Only its delete has been seen" in shown and "for Harbor Street (a) of north" in shown

@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from kds_cdc.debezium import events
-from kds_cdc.debezium.envelope import Bodies, Reader
+from kds_cdc.debezium.bodies import Bodies
+from kds_cdc.debezium.envelope import Reader
 from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import capture, feed, register
 from kds_cdc_tests.source.binlog import Binlog, decimal_field, field

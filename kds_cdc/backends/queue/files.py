@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 from kds_cdc.backends.queue import documents
 from kds_cdc.backends.queue.documents import Entry
 from kds_cdc.catalog.messages import MAX_BODY_BYTES, Messages, Origin, Transport
-from kds_cdc.debezium.envelope import Bodies
+from kds_cdc.debezium.bodies import Bodies
 from kds_cdc.errors import InputError
 
 BATCH_BYTES = 8 << 20

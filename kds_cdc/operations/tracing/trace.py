@@ -163,12 +163,14 @@ def _stuck(backends: Backends, tenant: Tenant, latest: Latest, now: Copies) -> _
 
 def _arrived(tenant: Tenant, entity: Entity, latest: Latest, now: Copies, former: list[str]) -> _Verdict:
     flagged = "Curated and the export keep it with is_deleted."
+    if not now.curated:
+        return _Verdict("deleted", "Only its delete has been seen, so it has no curated row and is not exported.")
     if latest["truncated"]:
         return _Verdict("truncated", f"Its table was truncated at the source. {flagged}")
     if latest["op"] == DELETE or latest["soft_deleted"]:
         how = "deleted" if latest["op"] == DELETE else f"marked {entity.soft_delete_column}"
         return _Verdict("deleted", f"It was {how} at the source, at {latest['position']}. {flagged}")
-    if now.curated and now.curated.is_deleted:
+    if now.curated.is_deleted:
         parent = latest["parent"] or latest["claimant"]
         why = f"A row above it is deleted, or no longer names it. {flagged}"
         command = f"kds-cdc trace --table {entity.parent} -- {shlex.quote(parent)}" if parent else None

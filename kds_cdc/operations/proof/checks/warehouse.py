@@ -28,10 +28,9 @@ def keys_are_unique(backends: Backends, since: datetime | None) -> Findings:
     found, moving = Findings(), _unstaged(backends)
     shared = []
     for _, session in warehouse_rows.sessions(backends):
-        for entity in _present(backends, session.tables()):
-            curated = backends.catalog.curated_of(entity)
-            grain = [curated.key, *curated.finer_keys]
-            for table, keys in ((entity.staging_table, ["_key"]), (curated.table, grain)):
+        for entity in _present(backends, existing := session.tables()):
+            grains = {one.table: [one.key, *one.finer_keys] for one in _curated(backends, entity, existing)}
+            for table, keys in ({entity.staging_table: ["_key"]} | grains).items():
                 found.checked += session.rows(f"SELECT COUNT(*) FROM {table}")[0][0]
                 repeated = session.rows(
                     f"SELECT tenant_id, {keys[0]}, COUNT(*) FROM {table} GROUP BY tenant_id, {', '.join(keys)}"
@@ -54,7 +53,8 @@ def rows_are_in_their_tenants(backends: Backends, since: datetime | None) -> Fin
     for database, session in warehouse_rows.sessions(backends):
         existing = session.tables()
         for entity in _present(backends, existing):
-            for table in (entity.staging_table, backends.catalog.curated_of(entity).table):
+            curated = _curated(backends, entity, existing)
+            for table in sorted(existing.keys() & {*entity.staged_tables, *(one.table for one in curated)}):
                 groups = session.rows(f"SELECT tenant_id, company_id, COUNT(*) FROM {table} GROUP BY 1, 2")
                 found.checked += sum(count for _, _, count in groups)
                 found.add(
@@ -69,7 +69,7 @@ def rows_are_in_their_tenants(backends: Backends, since: datetime | None) -> Fin
                 )
             if not entity.parent:
                 found.add(_naming_another_store(session, entity, existing[entity.staging_table]))
-            found.add(_not_staged(session, backends.catalog.curated_of(entity)))
+            found.add(fault for one in curated for fault in _not_staged(session, one))
     misplaced = [
         fault for entity in backends.catalog.entities.values() for fault in _against_the_index(backends, entity)
     ]
@@ -87,7 +87,7 @@ def erasures_are_applied(backends: Backends, since: datetime | None) -> Findings
             keys = erased_values.with_descendants(
                 backends.catalog, entity, partial(_is_erased, session, existing, erased)
             )
-            for table, key, columns in _personal(backends.catalog.curated_of(entity), existing):
+            for table, key, columns in _personal(entity, _curated(backends, entity, existing), existing):
                 rows = session.rows(
                     f"SELECT DISTINCT tenant_id, {key} FROM {table}"
                     f" WHERE {erased_values.has_value(columns)} AND {key} IN ({keys}) LIMIT {MAX_FAULTS}"
@@ -106,15 +106,20 @@ def _is_erased(session: Session, existing: Existing, erased: ErasedRows, entity:
     return " OR ".join(conditions)
 
 
-def _personal(curated: CuratedTable, existing: Existing) -> Iterator[tuple[str, str, list[str]]]:
+def _personal(entity: Entity, tables: list[CuratedTable], existing: Existing) -> Iterator[tuple[str, str, list[str]]]:
     """Each table that holds the entity's rows, with its key and its personal columns."""
-    entity, staged = curated.entity, existing[curated.entity.staging_table]
+    staged = existing[entity.staging_table]
     for table in (table for table in entity.staged_tables if table in existing):
         yield table, "_key", erased_values.personal_columns(entity, existing[table])
     personal = erased_values.personal_columns(entity, staged)
-    names = [name for name, source in curated.carried_from(staged).items() if source in personal]
-    names += (name for name in curated.columns if name in entity.reads and entity.is_personal(name))
-    yield curated.table, curated.key, [name for name in names if name in existing[curated.table]]
+    for curated in tables:
+        names = [name for name, source in curated.carried_from(staged).items() if source in personal]
+        names += (name for name in curated.columns if name in entity.reads and entity.is_personal(name))
+        yield curated.table, curated.key, [name for name in names if name in existing[curated.table]]
+
+
+def _curated(backends: Backends, entity: Entity, existing: Existing) -> list[CuratedTable]:
+    return [one for one in backends.catalog.curated.values() if one.entity == entity and one.table in existing]
 
 
 def _present(backends: Backends, existing: Existing) -> list[Entity]:
