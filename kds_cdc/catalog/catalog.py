@@ -28,6 +28,7 @@ class Catalog:
         rules: ColumnRules,
     ) -> "Catalog":
         """`reserved` has the other names in the schema `curated`. Raises `ValueError` for settings that cannot work."""
+        entities = {name: replace(one, reference_types=rules.reference_types(one)) for name, one in entities.items()}
         columns = {column_named(name, entities) for name in carried}
         if dropped := columns & rules.dropped:
             raise ValueError(f"{'.'.join(min(dropped))} is in both carried_columns and dropped_columns")
@@ -52,7 +53,8 @@ class Catalog:
     def identity(self, entity: Entity) -> str:
         """What tells its rows apart and routes them. If that changes, the entity is loaded again from landing."""
         declared = (one for one in self.lineage(entity) if not one.is_fixed)
-        return repr([(one.name, one.key, one.store_column, one.parent, one.parent_key) for one in declared])
+        links = [(one.name, one.key, one.store_column, one.parent, one.parent_key) for one in declared]
+        return repr([*links, *((one.name, one.reference_types) for one in self.lineage(entity) if one.reference_types)])
 
     def recipe(self, table: CuratedTable) -> int:
         """Changes with anything that the values of the table's own columns depend on, which are then computed again."""

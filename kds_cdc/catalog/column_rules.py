@@ -41,6 +41,11 @@ class ColumnRules:
                 raise ValueError(f"{table}.{column} cannot be dropped or hashed: the pipeline computes with it")
         return rules
 
+    def reference_types(self, entity: Entity) -> tuple[tuple[str, str], ...]:
+        """For `Entity.reference_types`. Text is left out, because it is what an undeclared guid is read as."""
+        types = {column: self.declared.get((entity.name, column), TEXT) for column in sorted(entity.references)}
+        return tuple((column, wire.name) for column, wire in types.items() if wire != TEXT)
+
 
 def _declared(name: str, text: str, entities: Mapping[str, Entity]) -> WireType:
     """A type that routing or the curated tables cannot use would quarantine every row of its table."""

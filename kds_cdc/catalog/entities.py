@@ -52,6 +52,8 @@ class Entity:
     impersonal: frozenset[str] | None = None
     """If given, an erasure empties every column but these, so that it also covers columns that we don't know."""
     history: bool = False
+    reference_types: tuple[tuple[str, str], ...] = ()
+    """The `references` that have a declared type, each with its name. The type decides how a key is spelled."""
     reads: Mapping[str, Reading] = field(default_factory=dict, hash=False)
     """The columns that curated SQL of its own reads. Such an entity is keyed by guids, which no setting can change."""
 
@@ -94,9 +96,9 @@ class Entity:
 
     @cached_property
     def parser(self) -> int:
-        """Stands for all that decides what landing says of one of its messages."""
+        """A checksum of the settings that its messages are parsed by. Landing stores it with each message."""
         roles = (self.key, self.store_column, self.parent_key, self.bump_column, self.soft_delete_column)
-        return crc32(repr((_PARSER, roles)).encode()) + NO_ENTITY + 1
+        return crc32(repr((_PARSER, roles, *self.reference_types)).encode()) + NO_ENTITY + 1
 
     def is_personal(self, column: str) -> bool:
         return column.lower() in self.personal if self.impersonal is None else column.lower() not in self.impersonal

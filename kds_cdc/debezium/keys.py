@@ -53,10 +53,21 @@ def _text(value: Any, wire: WireType) -> str:
             b64decode(value).hex() if is_binary else value.replace("T", " ") if wire.name == "timestamp_iso" else value
         )
     if wire.unit:
-        microseconds = value * 86_400 * 10**6 if wire.unit == "days" else int(value * MICROSECONDS[wire.unit])
-        try:
-            moment = _EPOCH + timedelta(microseconds=microseconds)
-        except OverflowError:
-            return str(value)
-        return moment.date().isoformat() if wire.unit == "days" else moment.isoformat(" ", "microseconds")
+        return _moment(value, wire.unit)
+    if isinstance(value, float):
+        return _as_polars_prints(value, pl.Float64())
     return str(int(value) if isinstance(value, bool) else value)
+
+
+def _moment(count: int, unit: str) -> str:
+    try:
+        if unit == "days":
+            return (_EPOCH + timedelta(count)).date().isoformat()
+        count = count // 1000 if unit == "ns" else count * int(MICROSECONDS[unit])
+        return (_EPOCH + timedelta(microseconds=count)).isoformat(" ", "microseconds")
+    except OverflowError:  # a zero date, which is before Python's first year
+        return _as_polars_prints(count, pl.Date() if unit == "days" else pl.Datetime("us"))
+
+
+def _as_polars_prints(value: float, dtype: pl.DataType) -> str:
+    return str(pl.Series([value]).cast(dtype).cast(pl.String).item())

@@ -119,7 +119,8 @@ class Shape:
         mended = {name: _mended(self.columns[name], value) for name, value in values.items()}
         if mended == values:
             detail = str(error).replace("unhashable type:", "Expected a single value, got")  # the cache's words
-            raise RejectedError(Cause.UNDECODABLE_VALUE, f"{detail[:200]}.")
+            advice = self._advice(detail.lower().rpartition("`$.")[2].removesuffix("`"))
+            raise RejectedError(Cause.UNDECODABLE_VALUE, f"{detail[:200]}. {advice}".rstrip())
         return self, msgspec.Raw(msgspec.json.encode(mended))
 
     def _with_columns(self, names: Collection[str]) -> "Shape":
@@ -152,9 +153,15 @@ class Shape:
         if wire in (UNTYPED, TEXT):
             return needed
         if not fits:
-            advice = "Declare its type in column_types, then redrive."
+            advice = self._advice(lower) or "Declare its type in column_types, then redrive."
             raise RejectedError(Cause.UNSAFE_SCHEMA, f"{lower} must be {needed.name}, but is {wire.name}. {advice}")
         return wire
+
+    def _advice(self, column: str) -> str:
+        """For a column that is no number, if only the declaration says that it must be one."""
+        if self.entity.is_fixed or column != self.entity.soft_delete_column:
+            return ""
+        return f'Set soft_delete_column = "" in [tables.{self.entity.name}], then redrive.'
 
     def _decode_by_name(self, image: msgspec.Raw) -> Any:
         by_field = {self._fields.get(name, "unknown"): value for name, value in _decode_members(image).items()}

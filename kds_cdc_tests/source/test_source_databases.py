@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from kds_cdc.catalog.batches import Layer, unobserved
 from kds_cdc.layers.tenant_raw import source_databases
 from kds_cdc.scheduling.replay import replay
@@ -31,6 +33,17 @@ def test_another_databases_messages_are_quarantined_under_its_name_until_it_is_l
     feed(reconfigured(source_databases={"kds", "KDS_test"}), [])
     assert staged(any_backends, "orders").keys() == {"test"}
     assert outcomes(any_backends) == {"promoted": 6, "quarantined": 1}
+
+
+@pytest.mark.parametrize(("database", "left", "quarantined"), [("kds_test", {"old", "new"}, 1), ("kds", {"new"}, 0)])
+def test_a_truncate_that_comes_before_any_row_waits_for_the_source(backends, database, left, quarantined):
+    register(backends, STORES)
+    log = Binlog()
+    old, truncate, new = log.order("old"), log.send("orders", None, "t", db=database), log.order("new")
+    feed(backends, [truncate])
+    feed(backends, [old, new])
+    assert staged(backends, "orders").keys() == left
+    assert (outcomes(backends)["promoted"], len(held(backends))) == (3 - quarantined, quarantined)
 
 
 def test_a_rebuild_agrees_on_the_source_whatever_landed_first(home):

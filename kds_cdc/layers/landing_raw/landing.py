@@ -109,9 +109,9 @@ def decode(objects: Sequence[bytes]) -> pl.LazyFrame:
     return pl.scan_parquet(list(objects), schema=SCHEMA, missing_columns="insert")
 
 
-def scan(backends: Backends, landing_ids: Collection[str]) -> pl.LazyFrame:
+def scan(backends: Backends, landing_ids: Collection[str], *, skip_missing: bool = False) -> pl.LazyFrame:
     """Whole landing batches, fetched and held compressed."""
-    return pl.concat([SCHEMA.to_frame().lazy(), *scans(backends, landing_ids, math.inf)])
+    return pl.concat([SCHEMA.to_frame().lazy(), *scans(backends, landing_ids, math.inf, skip_missing=skip_missing)])
 
 
 def scans(

@@ -12,6 +12,7 @@ from kds_cdc.backends.state.declarations import Declared
 from kds_cdc.backends.state.leases import PROMOTION, Lease
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.batches import Layer, Observer, new_batch_id
+from kds_cdc.catalog.column_types import Kind
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.messages import Outcome
 from kds_cdc.errors import InputError
@@ -24,7 +25,10 @@ _ROWS_AT_ONCE = 50_000
 
 
 def ensure(backends: Backends, observer: Observer) -> None:
-    """A worker's settings win only as it starts. Otherwise two workers could undo each other's for ever."""
+    """Adopt this worker's tables, once, as it starts. If another worker adopts others later, this one fails.
+
+    Otherwise two workers with different settings would undo each other's work for ever.
+    """
     state, digest = backends.state, backends.catalog.digest
     if backends.has_adopted_catalog:
         state.declarations.require(digest)
@@ -45,6 +49,8 @@ def _adopt(backends: Backends, lease: Lease, observer: Observer) -> None:
             f"The table {min(unexplained)} is loaded, but these settings do not declare it. Restore its section in"
             " kds-cdc.toml, or list it in ignored_tables to remove it from the warehouse and the export."
         )
+    for name in known.keys() - removed:
+        _check_soft_delete_column(state, catalog.entities[name])
     batching.abandon(backends, lease, [Layer.TENANT_RAW], None)
     with state.transaction():
         lease.check()
@@ -70,8 +76,19 @@ def _adopt(backends: Backends, lease: Lease, observer: Observer) -> None:
         state.declarations.set_digest(catalog.digest)
 
 
+def _check_soft_delete_column(state: State, entity: Entity) -> None:
+    """The warehouse would have to turn the column into a number, and every tenant would fail on that."""
+    for name, type_ in state.columns.of(entity).items():
+        if name.lower() == entity.soft_delete_column and not (type_.is_number or type_.kind is Kind.UNKNOWN):
+            raise InputError(
+                f"[tables.{entity.name}]: {name} cannot mark deleted rows, because it is loaded as {type_} and not as"
+                ' a number. Name another column in `soft_delete_column`, or set that to "".'
+            )
+
+
 def _record(state: State, entity: Entity, identity: str, old: Declared | None) -> None:
-    if not entity.is_fixed and (old is None or old.identity != identity):
+    # A fixed table without a record is as the first release loaded it, or has no rows yet.
+    if (old.identity != identity) if old else not entity.is_fixed:
         _forget(state, entity.name)
         state.declarations.put(Declared(entity.name, identity, entity.history, new_batch_id()))
         state.declarations.start_backfill(entity.name)
@@ -89,7 +106,7 @@ def _forget(state: State, name: str) -> None:
 
 def _take_back_rows(backends: Backends, lease: Lease, old: Declared, observer: Observer) -> None:
     state = backends.state
-    state.declarations.put(old._replace(identity=""))
+    state.declarations.put(old._replace(identity=""))  # after an interruption it starts afresh, whatever the settings
     no_bodies = UnreadBodies(landing.SCHEMA.to_frame().lazy(), backends.settings.batch_bytes)
     while not (rows := state.index.latest_after(old.name, 0, _ROWS_AT_ONCE)).is_empty():
         records = raw.retractions(rows.filter("placed").with_columns(old_store="store")).sort("tenant_id")

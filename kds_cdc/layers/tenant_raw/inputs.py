@@ -83,7 +83,8 @@ def _backfill(backends: Backends, tables: Mapping[str, list[str]]) -> Taken:
     landing_ids = [batch.id for batch in landed]
     wanted = [f"{landing_id} {table}" for landing_id in landing_ids for table in tables[landing_id]]
     is_wanted = pl.format("{} {}", "landing_id", pl.col("table").str.to_lowercase()).is_in(wanted)
-    messages, bodies = _opened(backends, landing.scan(backends, landing_ids).filter(is_wanted))
+    # An old object that is gone must not stop the live messages, which take turns with these. `verify` reports it.
+    messages, bodies = _opened(backends, landing.scan(backends, landing_ids, skip_missing=True).filter(is_wanted))
     messages = _with_history(messages, counted=True, deduplicated=False).with_columns(held_since=now())
     return Taken(_prepared(backends, messages, bodies), bodies, landing_ids, is_backfill=True)
 

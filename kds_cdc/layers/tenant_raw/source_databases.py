@@ -13,6 +13,7 @@ import polars as pl
 
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.messages import IGNORED_CAUSES, Cause
+from kds_cdc.debezium.events import TRUNCATE
 from kds_cdc.errors import ConflictError, MissingObjectError
 from kds_cdc.layers.landing_raw import landing
 
@@ -29,21 +30,31 @@ def of(backends: Backends, arrived: pl.DataFrame) -> frozenset[str]:
         try:
             _recorded[backends] = msgspec.json.decode(backends.landing.get([KEY])[0], type=frozenset[str])
         except MissingObjectError:
-            if not (first := arrived.filter(_IS_ROW, ~pl.col("discarded"))["db"].head(1).to_list()):
+            kept = arrived.filter(~pl.col("discarded"))
+            first = kept.filter(_IS_ROW)["db"].head(1).to_list()
+            is_needed = first or (kept["op"] == TRUNCATE).any()
+            if not (is_needed and (sources := listed or _loaded(backends) or first)):
                 return listed
+            backends.state.held.release_causes([Cause.OTHER_DATABASE])  # first, so that a crash cannot skip it
             with suppress(ConflictError):  # a worker that has since lost its lease was first
-                backends.landing.put({KEY: msgspec.json.encode(sorted(listed or _loaded(backends) or first))})
+                backends.landing.put({KEY: msgspec.json.encode(sorted(sources))})
             return of(backends, arrived)
     return listed or _recorded[backends]
 
 
 def reject_others(messages: pl.DataFrame, sources: Collection[str]) -> pl.DataFrame:
-    """Give a cause to the messages of other databases. One that names none, as a baseline's, is the source's."""
+    """Give a cause to the messages of other databases. One that names none, as a baseline's, is the source's.
+
+    While no source is known, a TRUNCATE is held too: it would delete rows that arrive after it.
+    """
     settled = [cause.value for cause in (*IGNORED_CAUSES, Cause.UNSUPPORTED_TABLE)]
     is_other = ~pl.col("db").is_in(list(sources)) & ~pl.col("cause").is_in(settled).fill_null(False)
-    if not sources or not messages.select(is_other.any()).item():
+    if not sources:
+        is_other &= pl.col("op") == TRUNCATE
+    if not messages.select(is_other.any()).item():
         return messages
-    detail = pl.format("It is from the database {}, and the source is {}.", "db", pl.lit(", ".join(sorted(sources))))
+    source = ", ".join(sorted(sources)) or "not known until a row arrives"
+    detail = pl.format("It is from the database {}, and the source is {}.", "db", pl.lit(source))
     return messages.with_columns(
         cause=pl.when(is_other).then(pl.lit(Cause.OTHER_DATABASE.value)).otherwise("cause"),
         detail=pl.when(is_other).then(detail).otherwise("detail"),
