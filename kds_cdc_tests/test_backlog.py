@@ -1,6 +1,7 @@
 """A backlog is decoded by a second process, and its stages overlap. Here every stream counts as one."""
 
-import multiprocessing
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -133,14 +134,39 @@ def test_killing_the_second_process_fails_no_tenant_and_loses_nothing():
 
     def kill(batches):
         if batches[0].layer is Layer.NORMALIZED_LOAD:
-            (second,) = multiprocessing.active_children()
-            second.kill()
+            for child in psutil.Process().children():
+                if decoder.__name__ in child.cmdline():
+                    child.kill()
 
     with pytest.raises(UnavailableError, match="has been killed"):
         sweep(backends, kill)
     assert not backends.state.tenants.failing()
     feed(backends, [])
     assert differences(backends, SERVICE) == []
+
+
+def die_while_answering(backends):
+    def kill_after_the_first_bytes(frame, event, argument):
+        if event == "c_return" and argument is os.write:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.setprofile(kill_after_the_first_bytes)
+    return b"x" * 1_000_000
+
+
+def test_a_second_process_that_is_killed_in_the_middle_of_an_answer_is_not_waited_for(backends):
+    with pytest.raises(UnavailableError, match="has been killed"), decoder.for_bytes(backends, 1) as chosen:
+        chosen.call(die_while_answering)
+
+
+def test_the_second_process_does_not_run_the_callers_script_again(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from kds_cdc.backends import Backends; from kds_cdc.settings import Settings\n"
+        "from kds_cdc.scheduling import decoder\n"
+        "print('started', flush=True)\n"
+        "with decoder.for_bytes(Backends(Settings()), 1 << 40) as chosen: print(chosen.call(bool))"
+    )
+    assert subprocess.check_output([sys.executable, script], text=True).split() == ["started", "True"]
 
 
 def test_the_second_process_ends_when_the_first_is_killed():

@@ -1,125 +1,134 @@
 """Where messages are decoded: in this process or, for a backlog, in a second one.
 
 A thread would not do. Decoding holds the interpreter's lock, which every other thread needs after each system call.
+Nor would `ProcessPoolExecutor`. It waits for ever if its process is killed while sending a result, and it runs the
+caller's main script a second time.
 """
 
 import gc
-import multiprocessing
 import os
-import signal
+import subprocess
+import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from kds_cdc.backends import Backends
 from kds_cdc.errors import KdsError, UnavailableError, describe
-from kds_cdc.settings import Settings
 
 T = TypeVar("T")
 
 WORTHWHILE_BYTES = 64 << 20
 """With less than this to decode, starting the process takes longer than it saves."""
-_STEPS_AHEAD = 256
 _ENVIRONMENT = {"POLARS_MAX_THREADS": "1", "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:5000"}
 """One core is the first process's. Polars keeps freed memory for five seconds, since the next batch needs as much."""
 _open: ContextVar["Decoder | None"] = ContextVar("decoder", default=None)
 
 
 class Decoder:
-    """Calls functions whose first argument is the back ends of the process that they run in."""
+    """Calls functions whose first argument is the back ends of the process that they run in, one at a time."""
 
-    def __init__(self, backends: Backends, pool: ProcessPoolExecutor | None = None) -> None:
-        self._backends, self._pool = backends, pool
-        self.runs_beside = pool is not None
+    def __init__(self, backends: Backends, second: Connection | None = None) -> None:
+        self._backends, self._second = backends, second
+        self.runs_beside = second is not None
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        if self._pool is None:
-            return function(self._backends, *arguments)
-        with _watched():
-            return self._pool.submit(_Worker.call, function, *arguments).result()
+        results: Iterator[T] = self.iterate(_once, function, *arguments)
+        (result,) = results
+        return result
 
     def iterate(self, function: Callable[..., Iterable[T]], *arguments: Any) -> Iterator[T]:
-        """The second process starts at once, and runs ahead of the reader."""
-        if (pool := self._pool) is None:
+        """The second process starts at once, and runs ahead of the reader. Read to the end before the next call."""
+        if self._second is None:
             return iter(function(self._backends, *arguments))
-        pool.submit(_Worker.start, function, *arguments)
-        steps: deque[Future[T | None]] = deque(pool.submit(_Worker.step) for _ in range(_STEPS_AHEAD))
-
-        def step() -> T | None:
-            with _watched():
-                steps.append(pool.submit(_Worker.step))
-                return steps.popleft().result()
-
-        return iter(step, None)
+        with _watched(self._second):
+            self._second.send((function, arguments))
+        return _results(self._second)
 
 
 @contextmanager
 def for_bytes(backends: Backends, size: int) -> Iterator[Decoder]:
-    """Within another such block, a backlog uses that one's process."""
+    """The decoder for this much input. Within another such block, a backlog uses that one's process."""
     if known := Decoder(backends) if size <= WORTHWHILE_BYTES else _open.get():
         yield known
         return
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _Worker.prepare, (backends.settings,))
-    pid = pool.submit(os.getpid)
-    token = _open.set(decoder := Decoder(backends, pool))
-    try:
-        yield decoder
-    except BaseException:
-        if pid.done() and not pid.exception():  # what it is doing is no longer wanted, and can take seconds
-            with suppress(ProcessLookupError):
-                os.kill(pid.result(), signal.SIGKILL)
-        raise
-    finally:
-        _open.reset(token)
-        pool.shutdown(cancel_futures=True)
+    ours, theirs = Pipe()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            stdin=subprocess.PIPE,
+            pass_fds=[theirs.fileno()],
+            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            process_group=0,  # Ctrl-C reaches only the first process, which decides what it does
+        )
+    with ours, process:
+        token = _open.set(decoder := Decoder(backends, ours))
+        try:
+            with _watched(ours):
+                ours.send(backends.settings)
+            yield decoder
+        finally:
+            process.kill()  # whatever it is still doing is no longer wanted, and can take seconds
+            process.wait()
+            _open.reset(token)
+
+
+def _once(backends: Backends, function: Callable[..., T], *arguments: Any) -> list[T]:
+    return [function(backends, *arguments)]
+
+
+def _results(second: Connection) -> Iterator[Any]:
+    while True:
+        with _watched(second):
+            is_result, value = second.recv()
+        if is_result:
+            yield value
+        elif value is None:
+            return
+        else:
+            raise value
 
 
 @contextmanager
-def _watched() -> Iterator[None]:
+def _watched(second: Connection) -> Iterator[None]:
     try:
         yield
-    except BrokenProcessPool:
+    except (EOFError, OSError):
         raise UnavailableError("The process that decodes messages has been killed. Repeat the command.") from None
+    except BaseException:
+        second.close()  # or the next call would take the rest of this answer for its own
+        raise
 
 
-class _Worker:
-    """The second process's side."""
-
-    backends: Backends
-    results: Iterator[Any]
-
-    @classmethod
-    def prepare(cls, settings: Settings) -> None:
-        os.environ.update(_ENVIRONMENT)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the first process decides what Ctrl-C does
-        threading.Thread(target=cls._end_with_parent, daemon=True).start()
-        gc.disable()  # each collection would walk a batch's objects again
-        cls.backends = Backends(settings)
-
-    @staticmethod
-    def _end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    @classmethod
-    def call(cls, function: Callable[..., T], *arguments: Any) -> T:
+def _serve(first: Connection) -> None:
+    """The second process. It answers a request with `(True, result)` for each result, then `(False, error or None)`."""
+    threading.Thread(target=_end_with_first, daemon=True).start()
+    gc.disable()  # each collection would walk a batch's objects again
+    backends = Backends(first.recv())
+    while True:
+        function, arguments = first.recv()
+        try:
+            for result in function(backends, *arguments):
+                first.send((True, result))
+                del result
+                gc.collect(1)  # only what is new since the last result
+        except Exception as error:  # another error's text could quote a row
+            first.send((False, error if isinstance(error, KdsError) else KdsError(describe(error))))
+        else:
+            first.send((False, None))
         gc.collect()
         gc.freeze()
-        try:
-            return function(cls.backends, *arguments)
-        except Exception as error:  # another error's text could quote a row
-            raise (error if isinstance(error, KdsError) else KdsError(describe(error))) from None
 
-    @classmethod
-    def start(cls, function: Callable[..., Iterable[Any]], *arguments: Any) -> None:
-        cls.results = iter(function(cls.backends, *arguments))
 
-    @classmethod
-    def step(cls) -> Any:
-        return cls.call(lambda backends: next(cls.results, None))
+def _end_with_first() -> None:
+    """Nothing is written to standard input, which closes when the first process ends."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        _serve(Connection(int(sys.argv[1])))
