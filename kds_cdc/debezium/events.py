@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import polars as pl
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
@@ -56,6 +57,7 @@ IDENTITY = ("table", "key", "op", "server_id", "file", "pos", "row", "images")
 """Messages that agree on all of these are copies of one event."""
 
 _REFERENCES = ("key", "own_store", "parent", "bump")
+_NOT_PRIMARY = "An update changed the key, so it is not MySQL's primary key. Correct `key` in [tables.{}]."
 _UNREAD = Envelope()
 _NO_ROW: tuple[Any, ...] = (None,) * 7
 
@@ -117,6 +119,8 @@ def _records(reader: Reader, bodies: Bodies, to_check: set[int], marked: set[int
                     missing = partial_images.what_is_missing(envelope, row.shape)
                 if missing and op != DELETE:
                     raise RejectedError(Cause.PARTIAL_IMAGE, missing)
+                if op == UPDATE and not entity.is_fixed and _changes_key(envelope, row):
+                    raise RejectedError(Cause.INVALID_KEY, _NOT_PRIMARY.format(table))
                 images = xxh3_64_intdigest(envelope.after, xxh3_64_intdigest(envelope.before)) >> 1
                 soft_deleted = float(row.soft_deleted) != 0 if row.soft_deleted else False
                 facts = (row.key, row.store, row.parent, row.bump, soft_deleted, images, missing is not None)
@@ -131,6 +135,15 @@ def _records(reader: Reader, bodies: Bodies, to_check: set[int], marked: set[int
             + facts
             + (envelope.op, emitted_ns, cause, detail, entity.parser if entity else NO_ENTITY)
         )
+
+
+def _changes_key(update: Envelope, row: Any) -> bool:
+    """Debezium sends a new primary key as a delete and a create. Applied as an update, the old row would stay."""
+    try:
+        former = row.shape.decode(update.before).key
+    except msgspec.DecodeError:
+        return False
+    return bool(former and row.key) and former.lower() != row.key.lower()
 
 
 def _legible_keys(envelope: Envelope, entity: Entity) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -34,12 +35,13 @@ MAX_NAME_LENGTH = 64
 """MySQL's own limit."""
 
 _UNAVAILABLE = b"__debezium_unavailable_value"
-PLACEHOLDERS = [_UNAVAILABLE.decode(), b64encode(_UNAVAILABLE).decode()]
-"""What stands for an unchanged value that the connector does not have, in a text and in a binary column."""
+PLACEHOLDERS = [_UNAVAILABLE.decode(), b64encode(_UNAVAILABLE).decode(), _UNAVAILABLE.hex()]
+"""What stands for an unchanged value that the connector does not have, as text and in both spellings of bytes."""
 
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 _decode_remembering = lru_cache(maxsize=16_384, typed=True)(decode_spelled)
-"""Prices repeat. It cannot take a JSON object or array."""
+"""Values such as prices repeat, so their decoding is cached. The cache cannot take a JSON object or array."""
+_PADDED_NUMBER = re.compile(r" *[+-]?(?:[0-9]{1,65}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}) *")
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -169,7 +171,10 @@ class Shape:
 
 
 def _fields_and_properties(entity: Entity, columns: Mapping[str, WireType]) -> tuple[dict[str, str], dict[str, Any]]:
-    """The row's field for each column, and how it gives the rest. One that needs no conversion is read directly."""
+    """The struct field of each column, and a property for each role (`key`, `store` and so on) that has no field.
+
+    A role that is one column and needs no conversion gives that column's field its name, which is faster to read.
+    """
     roles = {
         "key": entity.key,
         "store": (entity.store_column,),
@@ -213,10 +218,13 @@ def _schema_fault(schema: bytes, error: msgspec.DecodeError) -> str:
 
 
 def _mended(wire: WireType, value: msgspec.Raw) -> msgspec.Raw:
-    """A placeholder or a zero date is text, whatever the column's type."""
+    """Text in a column of another type: a placeholder, a zero date, or a number that JSON would not spell so."""
     if bytes(value)[:1] != b'"':
         return value
     text = msgspec.json.decode(value)
     if text in PLACEHOLDERS:
         return msgspec.Raw(b"null")
+    is_number = wire == NUMBER or (wire.column and wire.column.is_number and not wire.is_spelled)
+    if is_number and _PADDED_NUMBER.fullmatch(text):
+        return msgspec.Raw(f"{Decimal(text):f}".encode())
     return value if (count := zero_date(wire, text)) is None else msgspec.Raw(b"%d" % count)

@@ -10,7 +10,7 @@ from kds_cdc.debezium.envelope import Reader, read_envelope
 from kds_cdc.errors import InputError
 from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import feed
-from kds_cdc_tests.source.binlog import Binlog, decimal_field, field, unscaled
+from kds_cdc_tests.source.binlog import Binlog, decimal_field, encode, field, unscaled
 from kds_cdc_tests.source.support import held, outcomes, reconfigured, staged
 from kds_cdc_tests.source.test_declared_tables import installed
 from kds_cdc_tests.truth import query
@@ -74,6 +74,17 @@ def test_an_is_deleted_that_is_no_number_is_held_with_the_remedy_and_cannot_be_m
         sweep(reconfigured(tables={"payments": PAYMENTS}), unobserved)
     feed(backends, [log.order("o1")])
     assert len(query(backends, "SELECT 1 FROM curated.payments WHERE NOT is_deleted")) == 2
+
+
+def test_an_update_that_changes_the_declared_key_is_held_until_the_key_is_corrected(home):
+    log, row = Binlog(), {"id": 1, "shop": "a", "code": "x"}
+    changes = [("c", None, row), ("u", row, row | {"code": "X"}), ("u", row | {"code": "X"}, row | {"code": "y"})]
+    backends = installed(tables={"payments": PAYMENTS | {"key": "code"}})
+    feed(backends, [encode(log.envelope("payments", *change)) for change in changes])
+    assert staged(backends, "payments", "code") == {"x": "X"}
+    assert [(one.cause, "primary key" in one.detail) for one in held(backends)] == [("invalid_key", True)]
+    feed(backends := reconfigured(tables={"payments": PAYMENTS}), [])
+    assert (staged(backends, "payments", "code"), outcomes(backends)) == ({"1": "y"}, {"promoted": 3})
 
 
 def test_a_lost_landing_object_stops_no_declaration(home):

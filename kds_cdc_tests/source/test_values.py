@@ -20,6 +20,7 @@ NULLS = dict.fromkeys(WHOLE)
 PARTIAL_UPDATES = {
     "a placeholder": (WHOLE | {"note": UNAVAILABLE}, WHOLE | {"note": UNAVAILABLE, "seats": 3}),
     "a placeholder in binary": (WHOLE, WHOLE | {"note": b64encode(UNAVAILABLE.encode()).decode()}),
+    "a placeholder in hexadecimal": (WHOLE, WHOLE | {"note": UNAVAILABLE.encode().hex()}),
     "a placeholder in a number": (WHOLE, WHOLE | {"seats": UNAVAILABLE}),
     "minimal": ({"guid": "o"}, {"guid": "o", "store_guid": "a", "seats": 3}),
     "minimal, without the key after": ({"guid": "o"}, {"seats": 3}),
@@ -104,6 +105,17 @@ ZERO_DATES = {
     "no_month": ("2026-00-15Z", field("string", "time.IsoDate")),
     "no_such_day": ("2026-02-30T12:00:00Z", field("string", "time.IsoTimestamp")),
 }
+
+
+def test_a_number_in_a_string_may_be_padded_or_signed(backends):
+    register(backends, STORES)
+    log, numbers = Binlog(), {"007": 7, "+7": 7, " 3": 3, "-.5": -0.5, "002.50": 2.5}
+    bodies = [log.item(f"i{n}", "o", quantity=text) for n, text in enumerate([*numbers, "7 up"])]
+    seats = log.send("orders", {"guid": "o", "store_guid": "a", "seats": "0042"}, types={"seats": field("int32")})
+    feed(backends, [*bodies, seats])
+    assert staged(backends, "items", "quantity") == {f"i{n}": value for n, value in enumerate(numbers.values())}
+    assert staged(backends, "orders", "seats") == {"o": 42}
+    assert [(row.key, row.cause) for row in held(backends)] == [("i5", "undecodable_value")]
 
 
 def test_a_date_that_only_mysql_allows_becomes_null_and_is_flagged(any_backends):

@@ -86,7 +86,8 @@ def _follows_plainly() -> pl.Expr:
         return pl.col(name).shift()
 
     loses_reference = pl.any_horizontal(pl.col(name).is_null() & previous(name).is_not_null() for name in REFERENCES)
-    is_overtaken = pl.col("is_stored") & pl.col("older").is_not_null()  # by one that belongs somewhere among those
+    # A message that sorts before the stored version belongs somewhere among that version's older ones.
+    is_overtaken = pl.col("is_stored") & pl.col("older").is_not_null()
     is_next = order.is_plainly_later(pl.col, previous) & ~loses_reference & ~is_overtaken
     is_next &= ~pl.col("discarded") & ~previous("discarded")
     return (_STARTS_ROW | is_next) & ~pl.col("partial") & ~pl.col("contested")

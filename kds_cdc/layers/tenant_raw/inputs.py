@@ -24,13 +24,15 @@ MAX_RELEASED = 50_000
 MESSAGE_OVERHEAD = 400
 """What a message counts for while its body is unread, so that a flood of tiny ones cannot fill the memory."""
 BODY_SHARES = 4
-"""A pass reads its bodies in at most about this many shares. Each takes another scan, but a pass for each would write
-as many times the files."""
+"""A pass holds up to `batch_bytes` of bodies in memory at a time: a share. It takes about this many shares, and scans
+landing again for each. That is cheaper than a pass for each share, which would write as many times the files."""
 
 _UNUSED = ("source", "attributes")
 _HISTORY = pl.Schema(
     {"counted": pl.Boolean(), "deduplicated": pl.Boolean(), "attempts": pl.Int64(), "held_since": pl.Datetime("us")}
 )
+"""What earlier passes did with a message. `counted`: its outcome is yet to be added to the totals. `deduplicated`: it
+has been compared with earlier messages, and is no copy. `attempts`: how often it has been held."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Taken:
 
 
 def take(backends: Backends, *, backfill_first: bool) -> Taken:
+    """Released messages come before new ones. A backfill comes last, unless it is its turn."""
     state, cap = backends.state, backends.settings.batch_bytes
     pending = state.landing.pending(MAX_OBJECTS)
     released = state.held.released(MAX_RELEASED)
@@ -83,7 +86,7 @@ def _backfill(backends: Backends, tables: Mapping[str, list[str]]) -> Taken:
     landing_ids = [batch.id for batch in landed]
     wanted = [f"{landing_id} {table}" for landing_id in landing_ids for table in tables[landing_id]]
     is_wanted = pl.format("{} {}", "landing_id", pl.col("table").str.to_lowercase()).is_in(wanted)
-    # An old object that is gone must not stop the live messages, which take turns with these. `verify` reports it.
+    # An old object that is gone must not stop the live messages, which take turns with these.
     messages, bodies = _opened(backends, landing.scan(backends, landing_ids, skip_missing=True).filter(is_wanted))
     messages = _with_history(messages, counted=True, deduplicated=False).with_columns(held_since=now())
     return Taken(_prepared(backends, messages, bodies), bodies, landing_ids, is_backfill=True)
@@ -97,7 +100,7 @@ def size_of(landed: Batch) -> int:
 def again(
     backends: Backends, landing_ids: Collection[str], places: tuple[int, int] | None, tenant_ids: Collection[str]
 ) -> Taken:
-    """Messages that are held are left out: they have yet to be promoted for the first time."""
+    """For a replay: messages that already have an outcome. Held ones are left out, as they were never promoted."""
     messages, bodies = _opened(backends, landing.scan(backends, landing_ids))
     if places:
         messages = messages.filter(order.with_place(messages)["place"].is_between(*places))
@@ -115,6 +118,7 @@ def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) 
 
 
 def _obey(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> None:
+    """Apply the operators' decisions among the messages, such as to discard or to erase."""
     for records in bodies.of(messages.filter(cause=Cause.CONTROL.value)):
         for landing_id, body in records.select("landing_id", "tail").iter_rows():
             backends.state.obey(landing_id, msgspec.json.decode(body, type=Decision))

@@ -45,7 +45,7 @@ def place(held: Held, latest: pl.DataFrame, tenant_ids: Collection[str]) -> pl.D
 
 def release_held(held: Held, latest: pl.DataFrame) -> None:
     """Release the held messages of rows that now have a tenant, or another reason to have none."""
-    # The cause that still applies is spared, or a row's messages would go on releasing each other.
+    # Messages whose cause still applies stay held. Otherwise each pass would release them, and hold them again.
     spared = pl.when(~_MOVED).then("unrouted")
     for (table, cause), rows in latest.filter(_WAS_UNPLACED).group_by("table", spared.alias("spared")):
         held.release_rows(str(table), rows["key"].to_list(), cause)

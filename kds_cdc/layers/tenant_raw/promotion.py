@@ -84,7 +84,7 @@ def repromote(
 
 
 def _promote(backends: Backends, lease: Lease, taken: inputs.Taken, observer: Observer) -> None:
-    """A tenant's batch must fit in memory whole, and only a pass can tell whether one tenant has most of it."""
+    """Try one pass. If it would give a tenant more than `batch_bytes`, which later layers hold whole, run several."""
     if (batches := _run_pass(backends, lease, taken, tenant_cap=backends.settings.batch_bytes)) is not None:
         observer(batches)
         return

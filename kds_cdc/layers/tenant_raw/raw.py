@@ -73,7 +73,8 @@ def records(
     events = events.join(versions.select(*MESSAGE, "sequence"), on=MESSAGE, how="left", maintain_order="left")
     parts = [events]
 
-    # A copy of the newest message will do, unless it has to carry a sequence.
+    # A row needs no restatement if this pass has a copy of its newest message. A contested row needs that very
+    # message, which carries its `sequence`.
     current = events.select(*ROW, *MESSAGE, "current").filter("current")
     plain = due.filter(~pl.col("contested")).join(current, on=ROW, how="anti")
     unwritten = pl.concat([plain, due.filter("contested").join(current, on=MESSAGE, how="anti")])

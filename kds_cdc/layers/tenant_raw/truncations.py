@@ -12,7 +12,7 @@ from kds_cdc.layers.tenant_raw.contests import ROW
 
 ROWS_PER_PASS = 20_000
 KEPT_PER_TABLE = 1_000
-"""History ends versions at the earlier ones."""
+"""Only the newest TRUNCATE deletes rows. The history views need the earlier ones, to end the versions before each."""
 
 _IDENTITY = ("table", "server_id", "file", "pos", "row")
 
