@@ -14,9 +14,10 @@ from kds_cdc.catalog.column_types import DOUBLE, Columns, ColumnType
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import LOAD_METADATA, types_of
 from kds_cdc.debezium import frames, order
-from kds_cdc.layers.staging import added_columns
+from kds_cdc.layers.staging import added_columns, erased_values
 from kds_cdc.support import migration, sql, warehouse_tables
 from kds_cdc.support.batching import Job
+from kds_cdc.support.erased_rows import ErasedRows
 from kds_cdc.support.warehouse_tables import TRUNCATIONS, Existing
 
 BYTES_PER_KEY = 300
@@ -39,6 +40,7 @@ def stage(backends: Backends, job: Job) -> None:
         migration.prepared(backends, job.database) as (session, existing),
         warehouse_tables.fenced_job(backends, session, job),
     ):
+        tenants, erased = session.literals(job.tenants), ErasedRows(backends)
         for entity, by_schema in files.items():
             loads = []
             for number, (columns, sizes) in enumerate(by_schema):
@@ -47,7 +49,8 @@ def stage(backends: Backends, job: Job) -> None:
                 loads.append(_Load(table.name, columns))
             if loads:
                 _merge(session, job, entity, loads, existing)
-            added_columns.fill(backends, session, entity, existing, session.literals(job.tenants))
+            erased_values.empty(session, backends.catalog, erased, entity, existing, tenants)
+            added_columns.fill(backends, session, entity, existing, tenants, erased)
             for name in entity.staged_tables if job.rebuilt else ():
                 rebuilt = session.literals(job.rebuilt)
                 session.execute(f"DELETE FROM {name} WHERE tenant_id IN ({rebuilt}) AND _batch_id IS NULL")
@@ -106,12 +109,20 @@ def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load], exist
 
 
 def _copy_truncations(session: Session, truncations: pl.DataFrame) -> None:
-    if truncations.is_empty() and not session.rows(f"SELECT 1 FROM {TRUNCATIONS.name} LIMIT 1"):
+    """No sign falls from one TRUNCATE of a table to the next, so each version lies between just one pair of them."""
+    signs = {
+        "made_at": pl.from_epoch(order.made_ms(), "ms").cast(pl.Datetime("us")),
+        "place": pl.col("place"),
+        "sent_ns": pl.col("emitted_ns").fill_null(0),
+    }
+    marks = order.with_place(truncations).select(
+        "table", **{name: sign.cum_max().over("table") for name, sign in signs.items()}
+    )
+    lowest = {"made_at": datetime(1, 1, 2), "place": -1, "sent_ns": -1}
+    previous = {f"previous_{name}": pl.col(name).shift(fill_value=one).over("table") for name, one in lowest.items()}
+    rows = marks.with_columns(**previous).rows()
+    if set(rows) == set(session.rows(f"SELECT * FROM {TRUNCATIONS.name}")):
         return
-    made_at = pl.from_epoch(order.made_ms(), "ms")
-    marks = order.with_place(truncations).select("table", at=made_at, place="place").unique().sort("at", "place")
-    previous = pl.col("at").shift(fill_value=datetime(1, 1, 2)), pl.col("place").shift(fill_value=-1)
-    rows = marks.with_columns(one.over("table").name.prefix("previous_") for one in previous).rows()
     session.execute(f"DELETE FROM {TRUNCATIONS.name}")
-    if values := [f"('{row[0]}', TIMESTAMP '{row[1]}', {row[2]}, TIMESTAMP '{row[3]}', {row[4]})" for row in rows]:
-        session.execute(f"INSERT INTO {TRUNCATIONS.name} VALUES {', '.join(values)}")
+    if values := ", ".join(f"({session.literals(map(str, row))})" for row in rows):
+        session.execute(f"INSERT INTO {TRUNCATIONS.name} VALUES {values}")
