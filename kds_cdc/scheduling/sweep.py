@@ -34,7 +34,8 @@ def sweep(
     """
     state = backends.state
     adoption.ensure(backends, observer)
-    unpromoted, full = 0, backends.settings.batch_bytes
+    full = backends.settings.batch_bytes
+    unpromoted = full // 2  # an early first pass gives the second core work sooner
     for batch in arriving:
         unpromoted += size_of(batch)
         if unpromoted + size_of(batch) > full:  # the next one would not fit in the same pass

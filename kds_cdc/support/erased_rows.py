@@ -45,7 +45,7 @@ class ErasedRows:
         return self._keys[late_label(entity)]
 
     def in_values(self, entity: Entity, columns: Sequence[pl.Series]) -> pl.Series:
-        """The places of the erased rows among decoded columns."""
+        """The indexes of the erased rows among decoded columns."""
 
         def joined(*names: str | None) -> pl.Series:
             parts = [one for name in names for one in columns if one.name.lower() == name]
@@ -72,7 +72,7 @@ class ErasedRows:
 
     def _found(self, entity: Entity, rows: pl.DataFrame) -> list[str]:
         """A row's stored parent counts as well as the one that this version names."""
-        is_erased = pl.col("key").is_in(list(self.keys(entity))) | pl.col("customer").is_in(list(self.keys(CUSTOMERS)))
+        is_erased = _is_among("key", self.keys(entity)) | _is_among("customer", self.keys(CUSTOMERS))
         if entity.parent and (parent := self._entities[entity.parent]) in self.entities:
             stored = self._state.index.latest(entity.name, "key", rows["key"].unique())
             rows = pl.concat([rows, stored.select("key", parent=pl.coalesce("parent", "claimant"))], how="diagonal")
@@ -82,3 +82,9 @@ class ErasedRows:
         found = rows.filter(is_erased)["key"].drop_nulls().unique().to_list()
         self.keys(entity).update(found)
         return found
+
+
+def _is_among(column: str, erased: Collection[str]) -> pl.Expr:
+    """A binary guid may have been erased in base64, before it was known to be binary and spelled in hexadecimal."""
+    in_base64 = pl.col(column).str.decode("hex", strict=False).bin.encode("base64").str.to_lowercase()
+    return pl.col(column).is_in(list(erased)) | in_base64.is_in(list(erased)).fill_null(False)
