@@ -34,7 +34,7 @@ GUIDANCE: dict[str, str] = {
         "Check the columns in the table's declaration, if it has one. Otherwise have the vendor check"
         " binlog_row_image=FULL and any column filters, and then discard it."
     ),
-    Cause.INVALID_KEY: "Correct the declared table's `key`, or have the vendor correct the row and discard the message.",
+    Cause.INVALID_KEY: "Correct the table's `key`, or have the vendor correct the row and discard the message.",
     Cause.UNDECODABLE_VALUE: _DECLARE,
     Cause.UNSAFE_SCHEMA: _DECLARE,
 }
