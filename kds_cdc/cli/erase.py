@@ -58,8 +58,9 @@ def erase(
         say(f"Erased the personal fields of {extent}. The values remain in:")
         for place in REMAINS:
             say(f"  - {place}")
+    labels = backends.state.tenants.labels()
     for tenant_id, error in sorted(failures.items()):
-        warn(f"{tenant_id}: {error}")
+        warn(f"{labels.get(tenant_id, tenant_id)}: {error}")
     if failures:
         raise click.ClickException(
             f"{len(failures):,} tenant(s) may still hold the values. Fix the cause, and erase again."

@@ -38,7 +38,7 @@ def query(sql: str, tenant: str | None, format_: str) -> None:
     \b
     Example:
       kds-cdc query "SELECT tenant_id, avg(ticket_seconds)
-                     FROM curated.kitchen_orders WHERE NOT is_deleted GROUP BY 1"
+                     FROM curated.kitchen_orders WHERE NOT is_voided GROUP BY 1"
     """
     backends = load_backends()
     tenant_id = None if tenant is None else backends.state.tenants.known([tenant])[0]

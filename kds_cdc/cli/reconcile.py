@@ -67,7 +67,7 @@ def reconcile(
     if as_json:
         print_json(found)
     else:
-        _print(found)
+        _print(found, backends.state.tenants.labels())
         if found.drift:
             when = taken_at.isoformat() if taken_at else "TIME"
             say("If `kds-cdc status` shows nothing behind or held, a repair mends it. To see what it would do:")
@@ -75,7 +75,7 @@ def reconcile(
     raise SystemExit(int(found.drift))
 
 
-def _print(found: "Reconciliation") -> None:
+def _print(found: "Reconciliation", labels: dict[str, str]) -> None:
     print_table(
         ["table", "in extract", "equal", "missing", "extra", "differing", "changed since"],
         (
@@ -84,7 +84,7 @@ def _print(found: "Reconciliation") -> None:
         ),
     )
     for name, table in found.tables.items():
-        if named := list(_named(table)):
+        if named := list(_named(table, labels)):
             say()
             print_table(["drift", "key", "tenant", "columns"], named, name)
         if left := table.missing.count + table.extra.count + table.differing.count - len(named):
@@ -103,11 +103,12 @@ def _print(found: "Reconciliation") -> None:
     say("Staging has drifted from the extracts." if found.drift else "No drift.")
 
 
-def _named(table: "TableResult") -> Iterator[tuple[str, str, str | None, str]]:
+def _named(table: "TableResult", labels: dict[str, str]) -> Iterator[tuple[str, str, str | None, str]]:
     for kind, rows in {"missing": table.missing, "extra": table.extra, "differing": table.differing}.items():
         for row in rows.named:
             columns = map(_cell, row["values"]) if "values" in row else row.get("columns", ())
-            yield kind, row["guid"], row.get("tenant_id"), ", ".join(columns)
+            tenant_id = row.get("tenant_id")
+            yield kind, row["guid"], labels.get(tenant_id or "", tenant_id), ", ".join(columns)
 
 
 def _cell(cell: dict[str, Any]) -> str:

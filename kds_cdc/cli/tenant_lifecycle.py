@@ -66,14 +66,15 @@ def move(store_guid: str, company: str | None, database: str | None, dry_run: bo
     plan = operation.plan(backends, operation.target(backends, store_guid, company, database))
     new, result = plan.new, asdict(plan) | {"dry_run": dry_run}
     locations = " and ".join(f"{location.company_id} in {location.database}" for location in plan.leaves)
-    change = f"{backends.state.tenants.labels()[new.tenant_id]} from {locations} to {new.company_id} in {new.database}"
+    label = backends.state.tenants.labels()[new.tenant_id]
+    change = f"{label} from {locations} to {new.company_id} in {new.database}"
     if dry_run or not plan.leaves:
         if as_json:
             print_json(result)
         elif plan.leaves:
             say(f"Would move {change}, with {plan.raw_objects:,} RAW file(s). Nothing was changed.")
         else:
-            say(f"{new.tenant_id} already belongs to {new.company_id} in {new.database}.")
+            say(f"{label} already belongs to {new.company_id} in {new.database}.")
         return
     rows, failures = run_counted(
         backends, "move", lambda observer: operation.move(backends, new, observer), label="Rows rebuilt"

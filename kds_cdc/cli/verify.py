@@ -33,8 +33,11 @@ def verify(names: Sequence[str], since: datetime | None, as_json: bool) -> None:
     else:
         rows = ((one.name, "passed" if one.passed else "FAILED", one.checked, one.faults) for one in verdicts)
         print_table(["check", "result", "checked", "faults"], rows)
+        labels = backends.state.tenants.labels()
         for verdict in failed:
             say()
-            print_table(["tenant", "where", "what"], (list(fault.values()) for fault in verdict.named), verdict.name)
+            faults = (fault.values() for fault in verdict.named)
+            named = ((labels.get(tenant_id, tenant_id), *rest) for tenant_id, *rest in faults)
+            print_table(["tenant", "where", "what"], named, verdict.name)
             say(str(verdict.remedy))
     raise SystemExit(1 if failed else 0)

@@ -86,7 +86,9 @@ VIEWS = {
             "share_complete": Described(DOUBLE, "The same as a share of `orders`, from 0 to 1."),
             "items": Described(BIGINT, "Lines that are not voided."),
             "items_without_order": Described(BIGINT, "Those whose order has not arrived."),
-            "items_without_bump": Described(BIGINT, "Those with no bump, live or deleted."),
+            "items_without_bump": Described(
+                BIGINT, "Those with no bump, live or deleted, unless their order is voided."
+            ),
         },
     ),
 }

@@ -92,7 +92,8 @@ def test_stations_voids_and_gaps_are_counted(backends):
         + line("i3", 2)
         + line("i4", 1, is_deleted=1)
         + line("i5", 1, 900, "o3")
-        + line("i6", 1, 700, "o4"),
+        + line("i6", 1, 700, "o4")
+        + line("i7", 1, None, "o3"),
     )
     names = "station, orders, finished_orders, median_ticket_seconds, share_within_target, voided_orders, voided_items"
     rows = query(backends, f"SELECT {names} FROM curated.performance_by_station ORDER BY 1")

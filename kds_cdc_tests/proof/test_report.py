@@ -87,6 +87,19 @@ def test_a_store_is_silent_only_if_others_went_on(any_backends, tmp_path):
         assert "No order since Mon 16 Jun, 10:50" in path.read_text("utf-8")
 
 
+def test_orders_from_the_future_count_only_if_there_are_no_others(any_backends, tmp_path):
+    backends, log, path = any_backends, Binlog(), tmp_path / "report.html"
+    register(backends, dict.fromkeys(["north", "south"], "acme"))
+    ahead = [at + 5_200 * 7 * DAY for at in lunches(4)]
+    feed(backends, orders(log, "north", ahead) + orders(log, "south", ahead[:48]))
+    written = report.write(backends, path)
+    assert (written.orders, written.attention) == (144, ["south has gone silent"])
+
+    feed(backends, orders(log, "north", lunches(1)) + orders(log, "south", lunches(1)))
+    written = report.write(backends, path)
+    assert (written.orders, written.attention) == (48, [])
+
+
 def test_a_very_large_report_links_only_to_the_views_that_it_has(service, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "MAX_STORE_VIEWS", 3)
     text = report.write(service, tmp_path / "report.html").path.read_text("utf-8")

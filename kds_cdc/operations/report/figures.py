@@ -134,11 +134,9 @@ class Kitchens:
 
 
 def measure(backends: Backends, tenant_ids: Collection[str] | None, days: int) -> Kitchens | None:
-    """The period ends on the last day that has an order. A till with a wrong clock must not move it."""
+    """The period ends on the last day that has an order."""
     tomorrow = now().date() + timedelta(days=1)
-    newest = f"SELECT MAX(business_date) FROM {_ORDERS} WHERE business_date <= DATE '{tomorrow}'"
-    last_days = [session.rows(f"{newest} AND {own}")[0][0] for session, own in databases(backends, tenant_ids)]
-    if (last_day := max(filter(None, last_days), default=None)) is None:
+    if (last_day := newest(backends, tenant_ids, "business_date", f"DATE '{tomorrow}'")) is None:
         return None
     kitchens = Kitchens(last_day - timedelta(days=days - 1), last_day, _stores(backends, tenant_ids))
     for session, own in databases(backends, kitchens.stores):
@@ -150,6 +148,16 @@ def measure(backends: Backends, tenant_ids: Collection[str] | None, days: int) -
             kitchens.stores[tenant_id].share_complete = share
     kitchens.first_day = min(kitchens.by_day, default=last_day)
     return kitchens
+
+
+def newest(backends: Backends, tenant_ids: Collection[str] | None, column: str, present: str) -> Any:
+    """The orders' latest date or time, or None. A till with a wrong clock must not move it into the future.
+
+    If every order is after `present`, as in a simulated feed, there is no better clock than theirs.
+    """
+    latest = f"SELECT MAX(CASE WHEN {column} <= {present} THEN {column} END), MAX({column}) FROM {_ORDERS}"
+    found = [session.rows(f"{latest} WHERE {own}")[0] for session, own in databases(backends, tenant_ids)]
+    return max([past for past, _ in found if past] or [last for _, last in found if last], default=None)
 
 
 def databases(backends: Backends, tenant_ids: Collection[str] | None) -> Iterator[tuple[Session, str]]:

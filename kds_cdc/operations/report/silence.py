@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import now
+from kds_cdc.operations.report import figures
 from kds_cdc.operations.report.figures import Store, databases
 
 HABIT_DAYS = 35
@@ -39,10 +40,9 @@ class Silence:
 
 def find(backends: Backends, stores: Mapping[str, Store]) -> Silence:
     """Stores outside the report count towards the newest order, or a region that went silent as one would not show."""
-    past = f"FROM curated.kitchen_orders WHERE created_at <= TIMESTAMP '{now():%Y-%m-%d %H:%M:%S}'"
-    times = [db.rows(f"SELECT MAX(created_at) {past} AND {own}")[0][0] for db, own in databases(backends, None)]
-    if (newest := max(filter(None, times), default=None)) is None:
+    if (newest := figures.newest(backends, None, "created_at", f"TIMESTAMP '{now():%Y-%m-%d %H:%M:%S}'")) is None:
         return Silence(None, [], [])
+    past = f"FROM curated.kitchen_orders WHERE created_at <= TIMESTAMP '{newest}'"
     local = "COALESCE(created_at_local, created_at)"
     recent = f"{past} AND created_at > TIMESTAMP '{newest - timedelta(days=HABIT_DAYS)}'"
     slot = ", ".join(f"CAST(EXTRACT({part} FROM {local}) AS INTEGER)" for part in ("DOW", "HOUR"))

@@ -15,7 +15,7 @@ WITH lines AS (
         o.item_count + o.voided_item_count = 0 AS lacks_items,
         o.customer_guid IS NOT NULL AND c.customer_guid IS NULL AS lacks_customer,
         o.created_at_local IS NULL AS lacks_local_time,
-        COALESCE(l.items, 0) AS items, COALESCE(l.without_bump, 0) AS without_bump
+        COALESCE(l.items, 0) AS items, CASE WHEN o.is_voided THEN 0 ELSE COALESCE(l.without_bump, 0) END AS without_bump
     FROM curated.kitchen_orders AS o
     LEFT JOIN curated.customers AS c ON c.tenant_id = o.tenant_id AND c.customer_guid = o.customer_guid
     FULL JOIN lines AS l ON l.tenant_id = o.tenant_id AND l.order_guid = o.order_guid
