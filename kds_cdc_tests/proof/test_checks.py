@@ -11,6 +11,7 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.state.tables import batches
 from kds_cdc.catalog.batches import Layer, now, unobserved
 from kds_cdc.catalog.messages import Messages, Origin
+from kds_cdc.catalog.tenants import Details
 from kds_cdc.definitions import defs
 from kds_cdc.layers.landing_raw.landing import land
 from kds_cdc.layers.tenant_raw import promotion
@@ -165,6 +166,8 @@ def test_one_stale_tenant_is_found_unless_it_is_paused(service):
     service.state.database.execute(update(batches).values(landed_at=now() - timedelta(hours=1)))
     (verdict,) = kds_json("verify", "--check", "no_tenant_is_stale", status=1)["checks"]
     assert [fault["tenant_id"] for fault in verdict["named"]] == [ORDER["store_guid"]]
+    service.state.tenants.set_details({ORDER["store_guid"]: Details("Harbor")})
+    assert "Harbor" in kds("verify", "--check", verdict["name"], status=1).stdout
     service.state.tenants.set_paused([ORDER["store_guid"]], paused=True)
     assert failed_checks(service, "no_tenant_is_stale") == {}
 

@@ -1,6 +1,7 @@
 """The report as a file: whom it covers, and how it behaves in a browser."""
 
 import re
+import time
 from pathlib import Path
 
 from kds_cdc.catalog.tenants import Details
@@ -90,7 +91,8 @@ def test_a_store_is_silent_only_if_others_went_on(any_backends, tmp_path):
 def test_orders_from_the_future_count_only_if_there_are_no_others(any_backends, tmp_path):
     backends, log, path = any_backends, Binlog(), tmp_path / "report.html"
     register(backends, dict.fromkeys(["north", "south"], "acme"))
-    ahead = [at + 5_200 * 7 * DAY for at in lunches(4)]
+    days_ahead = (int(time.time()) - NOON) // DAY + 10
+    ahead = [at + days_ahead * DAY for at in lunches(4)]
     feed(backends, orders(log, "north", ahead) + orders(log, "south", ahead[:48]))
     written = report.write(backends, path)
     assert (written.orders, written.attention) == (144, ["south has gone silent"])

@@ -111,11 +111,13 @@ def carry_on(installation):
     assert_rows(installation, ORDERS_LATER)
 
 
-def test_it_finishes_the_old_work_carries_on_and_deduplicates(old_installation):
+def test_it_finishes_the_old_work_carries_on_and_deduplicates(old_installation, tmp_path):
     assert any("-compacted-" in key for key in old_installation.keys("landing"))
     assert outcomes() == OUTCOMES
+    assert "`kds-cdc run` first" in kds("report", "-o", tmp_path / "report.html", status=1).stderr
 
     kds("run")
+    kds("report", "-o", tmp_path / "report.html")
     assert_rows(old_installation, ORDERS)
     assert_history(old_installation, moved=[("u", "2")])  # the release gave the new tenant's RAW no older version
     finished = outcomes()

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import Session
 from kds_cdc.catalog.batches import now
+from kds_cdc.errors import InputError
 from kds_cdc.operations.common import warehouse_rows
 from kds_cdc.support import sql
+from kds_cdc.support.migration import FORMAT_VERSION
+from kds_cdc.support.warehouse_tables import FORMAT
 
 _ORDERS = "curated.kitchen_orders"
 _HOUR = "CAST(EXTRACT(HOUR FROM created_at_local) AS INTEGER)"
@@ -164,6 +167,11 @@ def databases(backends: Backends, tenant_ids: Collection[str] | None) -> Iterato
     """A session on each database, with the condition for its own tenants. One that is moving can be in two."""
     mapped = backends.state.tenants.by_database(tenant_ids)
     for database, session in warehouse_rows.sessions(backends, [one for own in mapped.values() for one in own]):
+        if session.rows(f"SELECT 1 FROM {FORMAT.name} WHERE version < {FORMAT_VERSION}"):
+            raise InputError(
+                f"Database {database} is as an earlier release left it. Resume its tenants if they are paused, and use"
+                " `kds-cdc run` first."
+            )
         yield session, f"tenant_id IN ({session.literals(mapped[database])})"
 
 

@@ -1253,7 +1253,7 @@ CREATE VIEW kds_meta.draft_view AS WITH lines AS (
         o.item_count + o.voided_item_count = 0 AS lacks_items,
         o.customer_guid IS NOT NULL AND c.customer_guid IS NULL AS lacks_customer,
         o.created_at_local IS NULL AS lacks_local_time,
-        COALESCE(l.items, 0) AS items, COALESCE(l.without_bump, 0) AS without_bump
+        COALESCE(l.items, 0) AS items, CASE WHEN o.is_voided THEN 0 ELSE COALESCE(l.without_bump, 0) END AS without_bump
     FROM curated.kitchen_orders AS o
     LEFT JOIN curated.customers AS c ON c.tenant_id = o.tenant_id AND c.customer_guid = o.customer_guid
     FULL JOIN lines AS l ON l.tenant_id = o.tenant_id AND l.order_guid = o.order_guid
@@ -1308,7 +1308,7 @@ CREATE OR REPLACE VIEW curated.store_completeness AS WITH lines AS (
         o.item_count + o.voided_item_count = 0 AS lacks_items,
         o.customer_guid IS NOT NULL AND c.customer_guid IS NULL AS lacks_customer,
         o.created_at_local IS NULL AS lacks_local_time,
-        COALESCE(l.items, 0) AS items, COALESCE(l.without_bump, 0) AS without_bump
+        COALESCE(l.items, 0) AS items, CASE WHEN o.is_voided THEN 0 ELSE COALESCE(l.without_bump, 0) END AS without_bump
     FROM curated.kitchen_orders AS o
     LEFT JOIN curated.customers AS c ON c.tenant_id = o.tenant_id AND c.customer_guid = o.customer_guid
     FULL JOIN lines AS l ON l.tenant_id = o.tenant_id AND l.order_guid = o.order_guid
@@ -1337,7 +1337,7 @@ SELECT tenant_id, company_id, first_business_date, last_business_date, days_with
     items, items_without_order, items_without_bump
 FROM stores;
 
-CREATE OR REPLACE VIEW kds_meta.views_41e979b81349be24 AS SELECT 1 AS present;
+CREATE OR REPLACE VIEW kds_meta.views_2b03d5fd37e95224 AS SELECT 1 AS present;
 
 SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind = 'v' AND
         n.nspname IN ('staging', 'history', 'curated', 'kds_meta');
@@ -1384,10 +1384,10 @@ CREATE OR REPLACE VIEW "history"."kds_items$1" AS SELECT CAST(NULL AS character 
         without time zone) AS "_valid_from", CAST(NULL AS timestamp without time zone) AS "_valid_to";
 
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-        JOIN pg_attribute a ON a.attrelid = c.oid WHERE n.nspname = 'kds_meta' AND c.relname = 'views_2d2a3383304bd358'
+        JOIN pg_attribute a ON a.attrelid = c.oid WHERE n.nspname = 'kds_meta' AND c.relname = 'views_6033bcecf4508307'
         AND a.attnum > 0 ORDER BY a.attnum;
 
-CREATE OR REPLACE VIEW "kds_meta"."views_2d2a3383304bd358" AS SELECT CAST(NULL AS integer) AS "present";
+CREATE OR REPLACE VIEW "kds_meta"."views_6033bcecf4508307" AS SELECT CAST(NULL AS integer) AS "present";
 
 SELECT vn.nspname, v.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_depend d ON
         d.refobjid = c.oid JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class JOIN pg_namespace
@@ -1416,9 +1416,9 @@ DROP VIEW "history"."kds_items$1";
 SELECT vn.nspname, v.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_depend d ON
         d.refobjid = c.oid JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class JOIN pg_namespace
         vn ON vn.oid = v.relnamespace LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = d.refobjsubid WHERE
-        n.nspname = 'kds_meta' AND c.relname = 'views_2d2a3383304bd358' AND v.oid <> c.oid;
+        n.nspname = 'kds_meta' AND c.relname = 'views_6033bcecf4508307' AND v.oid <> c.oid;
 
-DROP VIEW "kds_meta"."views_2d2a3383304bd358";
+DROP VIEW "kds_meta"."views_6033bcecf4508307";
 
 DELETE FROM kds_meta.created_tables;
 
@@ -1431,7 +1431,7 @@ INSERT INTO kds_meta.created_tables VALUES ('staging.kds_customers', 0), ('stagi
         ('history.kds_item_bumps', -1), ('curated.live_customers', -1), ('curated.live_order_items', -1),
         ('curated.live_orders', -1), ('curated.live_item_status_events', -1), ('curated.performance_by_day', -1),
         ('curated.performance_by_hour', -1), ('curated.performance_by_station', -1), ('curated.open_tickets_by_minute',
-        -1), ('curated.recalls_by_station', -1), ('curated.store_completeness', -1), ('kds_meta.views_41e979b81349be24',
+        -1), ('curated.recalls_by_station', -1), ('curated.store_completeness', -1), ('kds_meta.views_2b03d5fd37e95224',
         -1);
 
 DELETE FROM kds_meta.format;
