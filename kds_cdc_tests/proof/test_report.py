@@ -1,6 +1,7 @@
 """The report as a file: whom it covers, and how it behaves in a browser."""
 
 import re
+import time
 from pathlib import Path
 
 from kds_cdc.catalog.tenants import Details
@@ -85,6 +86,20 @@ def test_a_store_is_silent_only_if_others_went_on(any_backends, tmp_path):
     for scope in (choose(backends.state, [], None, None), choose(backends.state, ["south"], None, None)):
         assert report.write(backends, path, scope, days=1).attention == ["south has gone silent"]
         assert "No order since Mon 16 Jun, 10:50" in path.read_text("utf-8")
+
+
+def test_orders_from_the_future_count_only_if_there_are_no_others(any_backends, tmp_path):
+    backends, log, path = any_backends, Binlog(), tmp_path / "report.html"
+    register(backends, dict.fromkeys(["north", "south"], "acme"))
+    days_ahead = (int(time.time()) - NOON) // DAY + 10
+    ahead = [at + days_ahead * DAY for at in lunches(4)]
+    feed(backends, orders(log, "north", ahead) + orders(log, "south", ahead[:48]))
+    written = report.write(backends, path)
+    assert (written.orders, written.attention) == (144, ["south has gone silent"])
+
+    feed(backends, orders(log, "north", lunches(1)) + orders(log, "south", lunches(1)))
+    written = report.write(backends, path)
+    assert (written.orders, written.attention) == (48, [])
 
 
 def test_a_very_large_report_links_only_to_the_views_that_it_has(service, tmp_path, monkeypatch):

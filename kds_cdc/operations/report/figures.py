@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import Session
 from kds_cdc.catalog.batches import now
+from kds_cdc.errors import InputError
 from kds_cdc.operations.common import warehouse_rows
 from kds_cdc.support import sql
+from kds_cdc.support.migration import FORMAT_VERSION
+from kds_cdc.support.warehouse_tables import FORMAT
 
 _ORDERS = "curated.kitchen_orders"
 _HOUR = "CAST(EXTRACT(HOUR FROM created_at_local) AS INTEGER)"
@@ -134,11 +137,9 @@ class Kitchens:
 
 
 def measure(backends: Backends, tenant_ids: Collection[str] | None, days: int) -> Kitchens | None:
-    """The period ends on the last day that has an order. A till with a wrong clock must not move it."""
+    """The period ends on the last day that has an order."""
     tomorrow = now().date() + timedelta(days=1)
-    newest = f"SELECT MAX(business_date) FROM {_ORDERS} WHERE business_date <= DATE '{tomorrow}'"
-    last_days = [session.rows(f"{newest} AND {own}")[0][0] for session, own in databases(backends, tenant_ids)]
-    if (last_day := max(filter(None, last_days), default=None)) is None:
+    if (last_day := newest(backends, tenant_ids, "business_date", f"DATE '{tomorrow}'")) is None:
         return None
     kitchens = Kitchens(last_day - timedelta(days=days - 1), last_day, _stores(backends, tenant_ids))
     for session, own in databases(backends, kitchens.stores):
@@ -152,10 +153,25 @@ def measure(backends: Backends, tenant_ids: Collection[str] | None, days: int) -
     return kitchens
 
 
+def newest(backends: Backends, tenant_ids: Collection[str] | None, column: str, present: str) -> Any:
+    """The orders' latest date or time, or None. A till with a wrong clock must not move it into the future.
+
+    If every order is after `present`, as in a simulated feed, there is no better clock than theirs.
+    """
+    latest = f"SELECT MAX(CASE WHEN {column} <= {present} THEN {column} END), MAX({column}) FROM {_ORDERS}"
+    found = [session.rows(f"{latest} WHERE {own}")[0] for session, own in databases(backends, tenant_ids)]
+    return max([past for past, _ in found if past] or [last for _, last in found if last], default=None)
+
+
 def databases(backends: Backends, tenant_ids: Collection[str] | None) -> Iterator[tuple[Session, str]]:
     """A session on each database, with the condition for its own tenants. One that is moving can be in two."""
     mapped = backends.state.tenants.by_database(tenant_ids)
     for database, session in warehouse_rows.sessions(backends, [one for own in mapped.values() for one in own]):
+        if session.rows(f"SELECT 1 FROM {FORMAT.name} WHERE version < {FORMAT_VERSION}"):
+            raise InputError(
+                f"Database {database} is as an earlier release left it. Resume its tenants if they are paused, and use"
+                " `kds-cdc run` first."
+            )
         yield session, f"tenant_id IN ({session.literals(mapped[database])})"
 
 
