@@ -65,7 +65,7 @@ def test_a_backlog_is_cut_into_batches_that_fit_in_memory(home):
 
 def test_a_connector_restart_is_counted_as_duplicates(backends):
     bodies = load(backends, "replay").bodies
-    rows = [json.loads(body)["payload"] for body in bodies if b'"table":"devices"' not in body]
+    rows = [json.loads(body)["payload"] for body in bodies]
     distinct = {json.dumps([row["source"], row["before"], row["after"]]) for row in rows}
     outcomes = backends.state.outcomes()
     assert (outcomes["promoted"], outcomes["duplicate"]) == (len(distinct), len(rows) - len(distinct))
@@ -77,7 +77,9 @@ def test_a_connector_restart_is_counted_as_duplicates(backends):
 def test_control_messages_are_ignored_and_other_tables_quarantined_unless_listed(home):
     backends = Backends(Settings(ignored_tables={"signals"}))
     load(backends, "incremental")
-    assert [backends.state.outcomes()[name] for name in ("ignored", "quarantined")] == [25, 12]
+    assert [backends.state.outcomes()[name] for name in ("ignored", "quarantined")] == [25, 0]
+    feed(backends, [Binlog().send("fryers", {"guid": "f1"})])
+    assert backends.state.outcomes()["quarantined"] == 1
     load(backends, "modes")
     assert backends.state.outcomes()["ignored"] == 25 + 15 + 6 + 740  # DDL, heartbeats, transaction markers
 

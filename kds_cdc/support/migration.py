@@ -37,6 +37,7 @@ _FIRST_TABLES = (
         for name in ("customers", "kitchen_orders", "kitchen_order_items", "kitchen_item_status_events")
     ),
 )
+_ORDERS = "curated.kitchen_orders"
 _OWN = (*BOOKKEEPING, TRUNCATIONS, FENCES, CREATED, FORMAT)
 _VIEW = -1
 """In place of a table's recipe."""
@@ -132,6 +133,8 @@ class _Migration:
         recipes = dict.fromkeys(needed, 0) | {table.table: catalog.recipe(table) for table in catalog.curated.values()}
         changed = [table for table in catalog.curated.values() if self._migrate_curated(table)]
         changed += (table for table in catalog.curated.values() if created.get(table.table) != recipes[table.table])
+        if created.get(_ORDERS) == 0:  # format 1. Until a tenant is rebuilt, the views count its orders as they used to
+            session.execute(f"UPDATE {_ORDERS} SET is_voided = is_deleted, is_purged = FALSE")
         self._queue_rebuild({table.entity for table in changed})
         recipes |= dict.fromkeys(self._migrate_views(), _VIEW)
 

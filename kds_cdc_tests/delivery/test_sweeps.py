@@ -136,7 +136,8 @@ def test_each_batch_names_its_upstream_and_its_objects_have_the_agreed_keys(stor
     for layer, shape in shapes.items():
         for batch in backends.state.batches.kept(layer, ["west"]):
             pattern = shape.format(tenant="company_id=zenith/tenant_id=west", id=batch.id)
-            assert len(batch.objects) == 3 and all(re.fullmatch(pattern, key) for key in batch.objects)
+            assert len(batch.objects) == (4 if layer is EXPORT else 3)  # bumps fill two curated tables
+            assert all(re.fullmatch(pattern, key) for key in batch.objects)
             assert batch.objects.keys() <= keys(backends.lake)
 
 

@@ -6,6 +6,7 @@ from kds_cdc.catalog.batches import Batch, Layer, Window, new_batch_id, now, uno
 from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.debezium import events
 from kds_cdc.layers.landing_raw import landing
+from kds_cdc.layers.tenant_raw import source_databases
 from kds_cdc.operations.housekeeping.tasks import housekeep
 from kds_cdc.operations.tracing.lineage import lineage
 from kds_cdc.operations.tracing.trace import trace
@@ -118,7 +119,7 @@ def test_compaction_loses_nothing_wherever_it_dies(backends, home, tmp_path):
         assert messages(after) == before, crash
         work(after)
         assert messages(after) == before, crash
-        assert keys(after.landing) == after.state.landing.keys(), crash
+        assert keys(after.landing) == after.state.landing.keys() | {source_databases.KEY}, crash
 
 
 def test_landing_keeps_every_object_whose_messages_are_nowhere_else(backends, home):

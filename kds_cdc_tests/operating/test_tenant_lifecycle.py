@@ -1,12 +1,13 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import pytest
 
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import Layer, unobserved
-from kds_cdc.catalog.tenants import Tenant
+from kds_cdc.catalog.tenants import Details, Tenant
 from kds_cdc.errors import InputError
 from kds_cdc.operations.health.status import status
 from kds_cdc.operations.housekeeping.tasks import TASKS, housekeep
@@ -63,7 +64,7 @@ def test_an_exported_mapping_imports_again_unchanged(backends, tmp_path, monkeyp
     monkeypatch.setenv("KDS_CDC_HOME", str(tmp_path / "elsewhere"))
     monkeypatch.setenv("KDS_CDC_DATABASE_TEMPLATE", "tenant_{tenant_id}")
     kds("tenants", "import", sheet)
-    assert [Tenant(**one) for one in kds_json("tenants", "export")] == mapping
+    assert kds_json("tenants", "export") == [asdict(one) | asdict(Details()) for one in mapping]
 
 
 def test_a_move_takes_everything_along_and_leaves_nothing(any_backends):

@@ -43,7 +43,7 @@ def test_registering_tenants_adds_their_partitions_at_once(instance):
     assert json.loads(kds("tenants", "import", "--json", SHEET).stdout)["already_registered"] == 4
     kds("tenants", "add", "Zed-1", "company-9", "--database", "own")
     assert instance.get_dynamic_partitions("tenant") == [*STORES, "zed-1"]
-    assert kds("tenants", "list").stdout.splitlines()[-1].split() == ["zed-1", "company-9", "own"]
+    assert kds("tenants", "list").stdout.splitlines()[-1].split() == ["zed-1", "company-9", "own", "00:00"]
     for options in ([], ["--dry-run"]):
         assert "zed-1" in kds("tenants", "add", "zed-1", "another", *options, status=1).stderr
 

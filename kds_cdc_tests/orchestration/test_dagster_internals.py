@@ -107,6 +107,7 @@ def test_a_missed_partition_is_red_until_it_is_materialized(instance):
     assert statuses(instance, "layer", KEYS[:2]) == ["MATERIALIZED", "MATERIALIZED"]
 
 
+@pytest.mark.filterwarnings("ignore:Parameter `backfill_policy`")
 def test_a_backfill_announces_its_partitions_in_bulk(instance, statements):
     @dg.asset(partitions_def=PARTITIONS, backfill_policy=dg.BackfillPolicy.single_run())
     def layer():

@@ -5,6 +5,11 @@ from collections import Counter
 
 import pyarrow.parquet as pq
 
+from kds_cdc.backends import Backends
+from kds_cdc.catalog.batches import unobserved
+from kds_cdc.layers.tenant_raw import adoption
+from kds_cdc.settings import Settings
+from kds_cdc.support import migration
 from kds_cdc_tests.commands import kds, kds_json
 from kds_cdc_tests.upgrade import story
 
@@ -137,6 +142,13 @@ def test_it_finishes_the_old_work_carries_on_and_deduplicates(old_installation, 
     assert Counter(outcomes()) - Counter(before) == {"landed": 2 * len(again), "duplicate": 2 * len(again)}
     assert_rows(old_installation, ORDERS_LATER)
     kds("verify")
+
+
+def test_the_views_count_the_orders_of_a_tenant_that_is_not_yet_rebuilt(old_installation):
+    adoption.ensure(backends := Backends(Settings.load()), unobserved)
+    with migration.prepared(backends, "kds") as (session, _):
+        [(live,)] = session.rows("SELECT COUNT(*) FROM curated.kitchen_orders WHERE NOT is_deleted")
+        assert session.rows("SELECT SUM(orders) FROM curated.performance_by_day")[0][0] == live > 0
 
 
 def test_it_replays_from_each_layer(old_installation):

@@ -23,7 +23,7 @@ RECORD = pl.Schema(
     | dict.fromkeys(("landing_offset", "server_id", "pos", "row", "source_ms", "emitted_ns", "images"), pl.Int64())
     | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
     | dict.fromkeys(("gtid", "values_from", "older", "copies"), pl.String())
-    | dict.fromkeys(("soft_deleted", "truncated", "discarded", "placed"), pl.Boolean())
+    | dict.fromkeys(("soft_deleted", "truncated", "discarded", "assigned"), pl.Boolean())
     | dict.fromkeys(("baseline", "contested", "inherits_store", "inherits_parent", "unseen"), pl.Boolean())
 )
 """A stored latest version, field by field. A change here needs a migration.
@@ -31,7 +31,7 @@ RECORD = pl.Schema(
 Messages are named as `landing_id:offset`. `older` lists the row's earlier versions, oldest first, and `copies` its
 other messages. `values_from`: for a delete that lacks the row's values, the message that has them. `contested`: the
 evidence on its order has conflicted, so each pass that touches the row reads all of these. `claimant`: for a bump that
-names no item, the item that names it. `placed`: the store's tenant RAW holds this version. `unseen`: only the
+names no item, the item that names it. `assigned`: the store's tenant RAW holds this version. `unseen`: only the
 row's delete has been seen.
 """
 LATEST = pl.Schema({"id": pl.Int64(), "table": pl.String(), **RECORD})

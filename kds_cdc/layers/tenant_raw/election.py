@@ -15,7 +15,7 @@ from kds_cdc.layers.tenant_raw import contests
 from kds_cdc.layers.tenant_raw.contests import DERIVED, MAX_LISTED, OF_MESSAGE, REFERENCES, ROW, message_name
 
 _VERSION = (*OF_MESSAGE, *DERIVED)
-_REMEMBERED = ("truncated", "claimant", "store", "placed")
+_REMEMBERED = ("truncated", "claimant", "store", "assigned")
 _STARTS_ROW = runs.starts(["group"])
 
 
@@ -58,7 +58,7 @@ def elect(backends: Backends, stored: pl.DataFrame, changes: pl.DataFrame, rejec
         touched=pl.col("touched").fill_null(False),
         changed=differs((*IDENTITY, "values_from", "unseen")),
         dirty=differs(_VERSION),
-    ).with_columns(pl.col("old_placed", "old_truncated").fill_null(False))
+    ).with_columns(pl.col("old_assigned", "old_truncated").fill_null(False))
 
 
 def _unlisted(changes: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:

@@ -20,12 +20,12 @@ from kds_cdc.kitchen import bump_claims
 from kds_cdc.layers.landing_raw.landing import TRANSPORT_IDS
 from kds_cdc.layers.tenant_raw import (
     adoption,
+    assignment,
     election,
     erasure,
     inputs,
     ledger,
     outcomes,
-    placement,
     raw,
     routing,
     source_epochs,
@@ -113,7 +113,7 @@ def _run_pass(backends: Backends, lease: Lease, taken: inputs.Taken, tenant_cap:
     latest = truncations.apply(latest)  # + truncated
     former_claims = bump_claims.former(stored, changes, latest)
     latest = routing.route(state.index, backends.catalog.entities, latest, former_claims)  # + store, claimant
-    latest = placement.place(state.held, latest, state.tenants.all().keys())  # + placed, unrouted, retract, write
+    latest = assignment.assign(state.held, latest, state.tenants.all().keys())  # + assigned, unrouted, retract, write
     messages = outcomes.decide(messages, copies, latest, backends.settings.ignored_tables)  # + outcome, sound, store
     if (messages.drop_nulls("store").group_by("store").agg(pl.sum("size"))["size"] > tenant_cap).any():
         return None
@@ -132,7 +132,7 @@ def _run_pass(backends: Backends, lease: Lease, taken: inputs.Taken, tenant_cap:
             state.index.add_former_claims(former_claims)
             truncations.save(on_change=lambda: state.batches.queue_empty(Layer.NORMALIZED_LOAD))
             ledger.register(state.index, messages, batch_id)
-            placement.release_held(state.held, latest)
+            assignment.release_held(state.held, latest)
             outcomes.save(state, messages, latest, batch_id, is_replay=is_replay)
             if taken.is_backfill:
                 state.counters.add(Outcome.IGNORED.value, -messages.height)

@@ -25,7 +25,7 @@ from kds_cdc.layers.tenant_raw.raw_format import EVENT, RESTATEMENT, RETRACTION
 from kds_cdc.support import batching
 
 _FILE = ("tenant_id", "table")
-_HAS_ARRIVED = pl.col("id").is_not_null() & (~pl.col("old_placed") | (pl.col("store") != pl.col("old_store")))
+_HAS_ARRIVED = pl.col("id").is_not_null() & (~pl.col("old_assigned") | (pl.col("store") != pl.col("old_store")))
 """A known row is new to its tenant, which gets all of its versions."""
 _OF_MESSAGE = ("landed_at", *TRANSPORT_IDS, "size")
 _OF_VERSION = (*MESSAGE, *ROW, *order.ORDER_COLUMNS)
@@ -43,7 +43,7 @@ def records(
     latest = latest.with_columns(deleted=(pl.col("op") == DELETE) | pl.col("truncated"))
     newest = (
         latest.lazy()
-        .filter("placed", pl.col("values_from").is_null())
+        .filter("assigned", pl.col("values_from").is_null())
         .select(*IDENTITY, "claimant", "unseen", "deleted", current=True)
     )
     is_event = pl.col("counted") | (replayed is not None)
@@ -67,7 +67,7 @@ def records(
         .collect()
     )
     events = messages.select(*_OF_VERSION, *_OF_MESSAGE)[chosen["at"]].hstack(chosen)
-    is_due = pl.col("write") | (pl.col("placed") & pl.col("contested") & pl.col("touched") & is_wanted)
+    is_due = pl.col("write") | (pl.col("assigned") & pl.col("contested") & pl.col("touched") & is_wanted)
     due = latest.filter(is_due)
     versions = _versions(due.filter(pl.col("contested") | _HAS_ARRIVED))
     events = events.join(versions.select(*MESSAGE, "sequence"), on=MESSAGE, how="left", maintain_order="left")

@@ -67,7 +67,7 @@ def trace(
     tenant, now, former = None, Copies(), []
     if latest:
         former = sorted({store for seen in found.values() for _, store in seen.passes} - {latest["store"]})
-    if latest and latest["placed"]:
+    if latest and latest["assigned"]:
         found.setdefault((latest["landing_id"], latest["landing_offset"]), Sighting(Outcome.PROMOTED, table))
         tenant = backends.state.tenants.all()[latest["store"]]
         now = copies(backends, tenant, entities[latest["table"]], key, contents=contents)
@@ -80,7 +80,7 @@ def trace(
             if seen.outcome in _UNSETTLED
         ][-3:]
     else:
-        verdict, notes = _unplaced(latest, found, former) or _not_found(backends, table), []
+        verdict, notes = _unassigned(latest, found, former) or _not_found(backends, table), []
     notes += (f"The table {other['table']} has this key too. Choose it with --table." for other in matches[1:])
 
     shown = found if exhaustive else dict(sorted(found.items())[-MAX_MESSAGES:])
@@ -97,7 +97,7 @@ def _latest(backends: Backends, key: str, table: str | None) -> list[Latest]:
     return pl.concat(found).with_columns(position=order.position()).to_dicts()
 
 
-def _unplaced(latest: Latest | None, found: Found, former: list[str]) -> _Verdict | None:
+def _unassigned(latest: Latest | None, found: Found, former: list[str]) -> _Verdict | None:
     """No tenant has the row."""
     if latest and latest["discarded"]:
         return _Verdict("discarded", "An operator discarded its newest version.", "kds-cdc quarantine audit")

@@ -14,7 +14,7 @@ _UNCHANGED = pl.Schema(
     | dict.fromkeys(("landing_offset", "server_id", "pos", "row", "source_ms", "emitted_ns", "images"), pl.Int64())
     | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
 )
-_FLAGS = dict.fromkeys(("soft_deleted", "truncated", "discarded", "placed"), pl.Boolean())
+_FLAGS = dict.fromkeys(("soft_deleted", "truncated", "discarded", "assigned"), pl.Boolean())
 _OLD_RECORD = pl.Schema(_UNCHANGED | dict.fromkeys(("own_store_ns", "parent_ns"), pl.Int64()) | _FLAGS)
 _ORDER = ("op", "file", "server_id", "pos", "row", "source_ms", "emitted_ns", "images")
 

@@ -9,11 +9,11 @@ from kds_cdc.catalog.messages import Cause
 from kds_cdc.layers.tenant_raw.contests import ROW
 
 _MOVED = pl.col("store").ne_missing(pl.col("old_store"))
-_WAS_UNPLACED = pl.col("id").is_not_null() & ~pl.col("old_placed")
+_WAS_UNASSIGNED = pl.col("id").is_not_null() & ~pl.col("old_assigned")
 
 
-def place(held: Held, latest: pl.DataFrame, tenant_ids: Collection[str]) -> pl.DataFrame:
-    """Add `placed`; `unrouted`, the cause if there is no tenant; and whether to `retract` and to `write` the row."""
+def assign(held: Held, latest: pl.DataFrame, tenant_ids: Collection[str]) -> pl.DataFrame:
+    """Add `assigned`; `unrouted`, the cause if there is no tenant; and whether to `retract` and to `write` the row."""
     unrouted = (
         pl.when("ambiguous")
         .then(pl.lit(Cause.AMBIGUOUS_TENANT.value))
@@ -24,21 +24,21 @@ def place(held: Held, latest: pl.DataFrame, tenant_ids: Collection[str]) -> pl.D
     )
     latest = latest.with_columns(unrouted=unrouted)
 
-    # A row whose own messages are held is placed when they are released, in the next pass, and not written twice.
-    freed = latest.filter(_WAS_UNPLACED & ~pl.col("touched") & pl.col("unrouted").is_null())
+    # A row whose own messages are held is assigned when they are released, in the next pass, and not written twice.
+    freed = latest.filter(_WAS_UNASSIGNED & ~pl.col("touched") & pl.col("unrouted").is_null())
     waiting = held.awaiting_route(freed["key"].to_list())
     deferred = pl.DataFrame(list(waiting), dict.fromkeys(ROW, pl.String), orient="row").join(freed, on=ROW, how="semi")
     latest = latest.join(deferred.with_columns(deferred=True), on=ROW, how="left")
 
     latest = latest.with_columns(
-        placed=pl.col("unrouted").is_null() & ~pl.col("discarded") & pl.col("deferred").is_null()
+        assigned=pl.col("unrouted").is_null() & ~pl.col("discarded") & pl.col("deferred").is_null()
     )
     differs = _MOVED | pl.any_horizontal(
-        pl.col(name).ne_missing(pl.col(f"old_{name}")) for name in ("truncated", "claimant", "placed")
+        pl.col(name).ne_missing(pl.col(f"old_{name}")) for name in ("truncated", "claimant", "assigned")
     )
     return latest.with_columns(
-        retract=pl.col("old_placed") & (_MOVED | ~pl.col("placed")),
-        write=pl.col("placed") & (pl.col("changed") | differs),
+        retract=pl.col("old_assigned") & (_MOVED | ~pl.col("assigned")),
+        write=pl.col("assigned") & (pl.col("changed") | differs),
         dirty=pl.col("dirty") | differs,
     )
 
@@ -47,5 +47,5 @@ def release_held(held: Held, latest: pl.DataFrame) -> None:
     """Release the held messages of rows that now have a tenant, or another reason to have none."""
     # Messages whose cause still applies stay held. Otherwise each pass would release them, and hold them again.
     spared = pl.when(~_MOVED).then("unrouted")
-    for (table, cause), rows in latest.filter(_WAS_UNPLACED).group_by("table", spared.alias("spared")):
+    for (table, cause), rows in latest.filter(_WAS_UNASSIGNED).group_by("table", spared.alias("spared")):
         held.release_rows(str(table), rows["key"].to_list(), cause)
