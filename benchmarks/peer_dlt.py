@@ -1,4 +1,4 @@
-"""The peer to beat: dlt merges Arrow tables into DuckDB, and Parquet is exported by tenant after each batch.
+"""The peer to beat: dlt merges Arrow tables into DuckDB, appends them to a history, and exports Parquet by tenant.
 
 Usage: peer_dlt.py EVENTS FOLDER. It keeps no raw zone, durable routing or lineage, and needs the events in order.
 """
@@ -43,19 +43,23 @@ def batches(path):
             yield rows
 
 
-def resource(table, rows):
+def resources(table, rows):
     hints = {"version": {"dedup_sort": "desc"}}
     if table in PRICES:
         hints[PRICES[table]] = {"data_type": "decimal", "precision": 18, "scale": 2}
     data = [pa.Table.from_pylist(rows)]
-    return dlt.resource(data, name=table, write_disposition="merge", primary_key="guid", columns=hints)
+    yield dlt.resource(data, name=table, write_disposition="merge", primary_key="guid", columns=hints)
+    if table != "customers":
+        yield dlt.resource(data, name=f"history_{table}", write_disposition="append")
 
 
 def main(events, folder):
     destination = dlt.destinations.duckdb(str(folder / "warehouse.duckdb"))
     pipeline = dlt.pipeline("peer", str(folder / "dlt"), destination=destination, dataset_name="staging")
     for batch in batches(events):
-        pipeline.run([resource(table, rows) for table, rows in batch.items()], loader_file_format="parquet")
+        pipeline.run(
+            [one for table, rows in batch.items() for one in resources(table, rows)], loader_file_format="parquet"
+        )
         with pipeline.sql_client() as client:
             for table in batch:
                 rows = f"SELECT * FROM staging.{table} ORDER BY tenant_id"

@@ -126,7 +126,8 @@ def _verified(name):
     """The summaries of the capture itself, once it has been compared with MySQL's tables cell by cell."""
     with tempfile.TemporaryDirectory() as folder:
         embedded = dict.fromkeys(("queue_url", "landing_url", "lake_url", "state_url", "warehouse_url"))
-        backends = Backends(Settings(home=Path(folder), **embedded))
+        # The copies' deletes come on the day of their rows, and the capture's months later.
+        backends = Backends(Settings(home=Path(folder), purge_after_seconds=10**9, **embedded))
         assert differences(backends, load(backends, name)) == []
         tables = [*(f"staging.kds_{table}" for table in CURATED), *(f"curated.{name}" for name, _ in CURATED.values())]
         return {table: _summary(backends, table, copied=False) for table in tables}

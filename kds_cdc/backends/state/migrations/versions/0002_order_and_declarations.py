@@ -1,6 +1,5 @@
 """Add more evidence of each row's order, recent TRUNCATEs, columns' defaults, declared tables and tenants' details."""
 
-import polars as pl
 import sqlalchemy as sa
 from alembic import op
 
@@ -9,13 +8,6 @@ down_revision = "0001"
 
 _PAGE = 20_000
 _END = "\0"
-_UNCHANGED = pl.Schema(
-    dict.fromkeys(("key", "landing_id", "op", "file"), pl.String())
-    | dict.fromkeys(("landing_offset", "server_id", "pos", "row", "source_ms", "emitted_ns", "images"), pl.Int64())
-    | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
-)
-_FLAGS = dict.fromkeys(("soft_deleted", "truncated", "discarded", "assigned"), pl.Boolean())
-_OLD_RECORD = pl.Schema(_UNCHANGED | dict.fromkeys(("own_store_ns", "parent_ns"), pl.Int64()) | _FLAGS)
 _ORDER = ("op", "file", "server_id", "pos", "row", "source_ms", "emitted_ns", "images")
 
 
@@ -67,6 +59,17 @@ def upgrade() -> None:
 
 def _rewrite_heads() -> None:
     connection, heads = op.get_bind(), sa.table("heads", sa.column("id"), sa.column("record"))
+    if not connection.scalar(sa.select(heads.c.id).limit(1)):
+        return
+    import polars as pl  # a new installation's first command starts faster without it
+
+    unchanged = (
+        dict.fromkeys(("key", "landing_id", "op", "file"), pl.String())
+        | dict.fromkeys(("landing_offset", "server_id", "pos", "row", "source_ms", "emitted_ns", "images"), pl.Int64())
+        | dict.fromkeys(("own_store", "parent", "bump", "claimant", "store"), pl.String())
+    )
+    flags = dict.fromkeys(("soft_deleted", "truncated", "discarded", "placed"), pl.Boolean())
+    old_record = pl.Schema(unchanged | dict.fromkeys(("own_store_ns", "parent_ns"), pl.Int64()) | flags)
     baselines = list(connection.scalars(sa.text("SELECT id FROM landing_objects WHERE origin = 'baseline'")))
     inherits = {
         "inherits_store": pl.col("own_store_ns").is_not_null(),
@@ -76,10 +79,10 @@ def _rewrite_heads() -> None:
     last = 0
     while page := connection.execute(heads.select().where(heads.c.id > last).order_by(heads.c.id).limit(_PAGE)).all():
         lines = _END.join(row.record for row in page).encode()
-        records = pl.read_csv(lines, has_header=False, schema=_OLD_RECORD, eol_char=_END).select(
-            *_UNCHANGED,
+        records = pl.read_csv(lines, has_header=False, schema=old_record, eol_char=_END).select(
+            *unchanged,
             *(pl.lit(None, pl.String).alias(name) for name in ("gtid", "values_from", "older", "copies")),
-            *_FLAGS,
+            *flags,
             baseline=pl.col("landing_id").is_in(baselines),
             contested=pl.any_horizontal(*inherits.values()),
             **inherits,
