@@ -23,8 +23,14 @@ T = TypeVar("T")
 
 WORTHWHILE_BYTES = 64 << 20
 """With less than this to decode, starting the process takes longer than it saves."""
-_ENVIRONMENT = {"POLARS_MAX_THREADS": "1", "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:5000"}
-"""One core is the first process's. Polars keeps freed memory for five seconds, since the next batch needs as much."""
+_ENVIRONMENT = {
+    "POLARS_MAX_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:5000",
+}
+"""One core is the first process's. The allocators keep freed memory, since the next batch needs as much."""
 _open: ContextVar["Decoder | None"] = ContextVar("decoder", default=None)
 
 
