@@ -199,7 +199,8 @@ def _export(backends, name, curated):
         yield f"export/{name}", f"has {len(files)} rows that differ from the {len(curated)} curated ones"
     details = backends.state.tenants.details()
     for key, row in files:
-        local, day_start = row["created_at_local"], timedelta(seconds=details[row["tenant_id"]].day_starts_seconds)
+        hours, minutes = map(int, details[row["tenant_id"]].day_starts_at.split(":"))
+        local, day_start = row["created_at_local"], timedelta(hours=hours, minutes=minutes)
         created = local - day_start if local else row["created_at"] or datetime(1970, 1, 1)
         folder = f"curated/company_id={row['company_id']}/tenant_id={row['tenant_id']}/entity={name}/dt={created:%F}/"
         if not key.startswith(folder):

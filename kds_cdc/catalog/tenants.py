@@ -56,11 +56,6 @@ class Details:
     day_starts_at: str = "00:00"
     """As HH:MM on the store's clock. What is created before it counts to the previous business date."""
 
-    @property
-    def day_starts_seconds(self) -> int:
-        hours, minutes = self.day_starts_at.split(":")
-        return int(hours) * 3600 + int(minutes) * 60
-
 
 class TemplateDatabases:
     """Keeps a template from putting tenants with different ids in one database.

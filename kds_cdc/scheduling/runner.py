@@ -57,12 +57,13 @@ class Runner:
                 for done in progress:
                     to_come = {str(batch.tenant_id) for inputs in jobs[done:] for batch in inputs}
                     with self._backends.warehouse.kept_open() if chosen.runs_beside else nullcontext():
-                        for layer in (layer for layer in Layer.NORMALIZED_LOAD.below if layer in layers):
-                            # Curating a tenant before all of its rows are staged would only have to be repeated.
-                            for inputs in self._jobs(
-                                layer, tenant_ids - (set() if layer is Layer.STAGING else to_come)
-                            ):
-                                self._attempt(layer, inputs)
+                        self._through_warehouse(layers, tenant_ids, to_come)
+
+    def _through_warehouse(self, layers: Collection[Layer], tenant_ids: Set[str], to_come: Set[str]) -> None:
+        """Tenants with load files `to_come` are only staged, since curating them would have to be repeated."""
+        for layer in (layer for layer in Layer.NORMALIZED_LOAD.below if layer in layers):
+            for inputs in self._jobs(layer, tenant_ids if layer is Layer.STAGING else tenant_ids - to_come):
+                self._attempt(layer, inputs)
 
     def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
         left_out = set(self.failures) | (self._not_to_export() if layer is Layer.EXPORT else set())
