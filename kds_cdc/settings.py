@@ -47,7 +47,7 @@ class Settings(BaseSettings):
 
     batch_events: int = Field(500, ge=1, description="A sweep is due at this many pending events, of all tenants.")
     batch_seconds: float = Field(10, ge=0, description="A sweep is due when the oldest pending event is this old.")
-    batch_bytes: int = Field(64 * MEBIBYTE, ge=1, description="Most message bytes that one batch holds in memory.")
+    batch_bytes: int = Field(64 * MEBIBYTE, ge=1, description="Sizes batches, and so the memory, in message bytes.")
     export_seconds: float = Field(0, ge=0, description="Under the sensors, the export runs about this often.")
     export_grace_seconds: float = Field(
         300, ge=0, description="How long a replaced export folder stays, on S3 or with Iceberg."

@@ -98,7 +98,7 @@ def _doubtful(tails: pl.Series) -> tuple[set[int], set[int]]:
         return set(range(tails.len())), set(range(tails.len()))
     brackets = text.count_matches("{", literal=True) + text.count_matches("[", literal=True)
     is_extreme = (brackets > MAX_DEPTH) | (text.len_bytes() > MAX_BODY_BYTES - MAX_HEAD_BYTES)
-    return set(is_extreme.arg_true()), set(text.contains_any(PLACEHOLDERS).arg_true())
+    return set(is_extreme.arg_true()), set(text.contains("|".join(PLACEHOLDERS)).arg_true())
 
 
 def _records(

@@ -17,7 +17,6 @@ from kds_cdc.catalog.messages import Outcome
 from kds_cdc.errors import InputError
 from kds_cdc.layers.landing_raw import landing
 from kds_cdc.layers.tenant_raw import raw
-from kds_cdc.layers.tenant_raw.bodies import UnreadBodies
 from kds_cdc.support import batching
 from kds_cdc.support.withdrawal import withdraw
 
@@ -101,7 +100,7 @@ def _forget(state: State, name: str) -> None:
 def _take_back_rows(backends: Backends, lease: Lease, old: Declared, observer: Observer) -> None:
     state = backends.state
     state.declarations.put(old._replace(identity=""))  # after an interruption it starts afresh, whatever the settings
-    no_bodies = UnreadBodies(landing.SCHEMA.to_frame().lazy(), backends.settings.batch_bytes)
+    no_bodies = landing.SCHEMA.to_frame().lazy()
     while state.index.restore(old.name):
         lease.check()
     while not (rows := state.index.latest_after(old.name, 0, _ROWS_AT_ONCE)).is_empty():

@@ -10,21 +10,19 @@ from kds_cdc.backends.state.rewrites import Rewrite
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.debezium import order
 from kds_cdc.kitchen.entities import CUSTOMERS
-from kds_cdc.layers.tenant_raw.bodies import UnreadBodies
+from kds_cdc.layers.tenant_raw.bodies import with_bodies
 from kds_cdc.layers.tenant_raw.going_back import first_landing_id
 from kds_cdc.support.erased_rows import ErasedRows, label, late_label
 
 
-def follow(backends: Backends, changes: pl.DataFrame, bodies: UnreadBodies) -> None:
+def follow(backends: Backends, changes: pl.DataFrame, bodies: pl.LazyFrame) -> None:
     """Call before the changes reach tenant RAW. A rebuild finds the same rows again, so nothing is landed."""
     erased = ErasedRows(backends)
     known = {entity: set(erased.keys(entity)) for entity in erased.entities}
     for entity in (one for one in erased.entities if one.name != CUSTOMERS.name):
         own = changes.filter(table=entity.name)
-        found = set[str]()
-        for messages in bodies.of(own) if entity.customer_column else [own]:
-            found.update(erased.in_messages(entity, messages))
-        if new := found - known[entity]:
+        found = erased.in_messages(entity, with_bodies(own, bodies) if entity.customer_column else own)
+        if new := set(found) - known[entity]:
             own = own.filter(pl.col("key").is_in(list(new)))
             late = _perhaps_late(backends.state.index, entity, own)
             with backends.state.transaction():

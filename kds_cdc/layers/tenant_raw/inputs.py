@@ -16,7 +16,7 @@ from kds_cdc.debezium import order
 from kds_cdc.layers.landing_raw import landing
 from kds_cdc.layers.landing_raw.landing import MESSAGE
 from kds_cdc.layers.tenant_raw import rereading, source_databases
-from kds_cdc.layers.tenant_raw.bodies import BODY_TEXT, UnreadBodies
+from kds_cdc.layers.tenant_raw.bodies import BODY_TEXT, with_bodies
 from kds_cdc.layers.tenant_raw.outcomes import without_held
 from kds_cdc.support.batching import first_within, within
 
@@ -25,10 +25,10 @@ MAX_OBJECTS = 5_000
 MAX_RELEASED = 50_000
 MESSAGE_OVERHEAD = 400
 """What a message counts for while its body is unread, so that a flood of tiny ones cannot fill the memory."""
-BODY_SHARES = 4
-"""A pass holds up to `batch_bytes` of bodies in memory at a time: a share. It takes about this many shares, and scans
-landing again for each. That is cheaper than a pass for each share, which would write as many times the files."""
+PASS_BATCHES = 3
+"""A pass takes this many times `batch_bytes`. Each pass writes a file for each tenant and table, so few are best."""
 
+_PARSED_AT_ONCE = 10_000
 _UNUSED = ("source", "attributes")
 _HISTORY = pl.Schema(
     {"counted": pl.Boolean(), "deduplicated": pl.Boolean(), "attempts": pl.Int64(), "held_since": pl.Datetime("us")}
@@ -41,7 +41,8 @@ has been compared with earlier messages, and is no copy. `attempts`: how often i
 class Taken:
     messages: pl.DataFrame
     """Landing's columns but the bodies, with `_HISTORY`, `place`, `baseline`, `discarded` and the row number `n`."""
-    bodies: UnreadBodies
+    bodies: pl.LazyFrame
+    """Their landing objects, still compressed."""
     landed: Sequence[Landed] = ()
     replayed_tenants: Collection[str] | None = None
     is_backfill: bool = False
@@ -51,8 +52,8 @@ class Taken:
     def landing_ids(self) -> list[str]:
         return [one.id for one in self.landed]
 
-    def parts(self) -> list["Taken"]:
-        """The same in consecutive parts whose bodies each fit in one share. A landing batch is not divided."""
+    def parts(self, cap: int) -> list["Taken"]:
+        """The same in consecutive parts of at most `cap` bytes. A landing batch is not divided."""
         ranges = sorted((one.id, one.last_id) for one in self.landed)
         ranges = ranges or [(one, one) for one in self.messages["landing_id"].unique().sort()]
         reached = ["", *accumulate((last for _, last in ranges), max)]
@@ -74,7 +75,7 @@ class Taken:
                 messages=self.messages.filter(of_messages.is_between(own[0], own[-1])),
                 landed=list(compress(self.landed, of_landed.is_between(own[0], own[-1]))),
             )
-            for own in within(list(sizes), self.bodies.cap, sizes.__getitem__)
+            for own in within(list(sizes), cap, sizes.__getitem__)
         ]
 
 
@@ -91,10 +92,10 @@ def take(backends: Backends, *, backfill_first: bool) -> Taken:
         history = pl.DataFrame(
             [[getattr(row, name) for name in names] for row in rows], landing.MESSAGE_SCHEMA | _HISTORY, orient="row"
         )
-        messages, bodies = _opened(backends, landing.read_messages(backends, history.select(MESSAGE).rows()).lazy())
+        messages, bodies = _opened(landing.read_messages(backends, history.select(MESSAGE).rows()).lazy())
         return Taken(_prepared(backends, messages.join(history, on=MESSAGE, maintain_order="left"), bodies), bodies)
     landed = first_within(pending, cap, size_of)
-    messages, bodies = _opened(backends, landing.scan(backends, [one.id for one in landed]))
+    messages, bodies = _opened(landing.scan(backends, [one.id for one in landed]))
     _obey(backends, messages, bodies)
     messages = _with_history(messages, counted=True, deduplicated=False)
     return Taken(_prepared(backends, messages, bodies), bodies, landed)
@@ -106,14 +107,14 @@ def _backfill(backends: Backends, tables: Mapping[str, list[str]]) -> Taken:
     landed = first_within(alike, backends.settings.batch_bytes, size_of)
     landing_ids, is_wanted = [one.id for one in landed], pl.col("table").str.to_lowercase().is_in(wanted)
     # An old object that is gone must not stop the live messages, which take turns with these.
-    messages, bodies = _opened(backends, landing.scan(backends, landing_ids, skip_missing=True).filter(is_wanted))
+    messages, bodies = _opened(landing.scan(backends, landing_ids, skip_missing=True).filter(is_wanted))
     messages = _with_history(messages, counted=True, deduplicated=False).with_columns(held_since=now())
     return Taken(_prepared(backends, messages, bodies), bodies, landed, is_backfill=True)
 
 
 def size_of(landed: Batch) -> int:
     """What it counts for against `batch_bytes` in a pass."""
-    return max(landed.bytes // BODY_SHARES, landed.rows * MESSAGE_OVERHEAD)
+    return max(landed.bytes // PASS_BATCHES, landed.rows * MESSAGE_OVERHEAD)
 
 
 def again(
@@ -124,15 +125,15 @@ def again(
     skip_missing: bool,
 ) -> Taken:
     """For a replay: messages that already have an outcome. Held ones are left out, as they were never promoted."""
-    messages, bodies = _opened(backends, landing.scan(backends, landing_ids, skip_missing=skip_missing))
+    messages, bodies = _opened(landing.scan(backends, landing_ids, skip_missing=skip_missing))
     if places:
         messages = messages.filter(order.with_place(messages)["place"].is_between(*places))
     messages = _with_history(without_held(backends.state, messages), counted=False, deduplicated=True)
     return Taken(_prepared(backends, messages, bodies), bodies, (), tenant_ids)
 
 
-def _opened(backends: Backends, scan: pl.LazyFrame) -> tuple[pl.DataFrame, UnreadBodies]:
-    return scan.drop(*BODY_TEXT, *_UNUSED).collect().rechunk(), UnreadBodies(scan, backends.settings.batch_bytes)
+def _opened(scan: pl.LazyFrame) -> tuple[pl.DataFrame, pl.LazyFrame]:
+    return scan.drop(*BODY_TEXT, *_UNUSED).collect().rechunk(), scan
 
 
 def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) -> pl.DataFrame:
@@ -140,21 +141,23 @@ def _with_history(messages: pl.DataFrame, *, counted: bool, deduplicated: bool) 
     return messages.with_columns(**history).cast(_HISTORY)
 
 
-def _obey(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> None:
+def _obey(backends: Backends, messages: pl.DataFrame, bodies: pl.LazyFrame) -> None:
     """Apply the operators' decisions among the messages, such as to discard or to erase."""
-    for records in bodies.of(messages.filter(cause=Cause.CONTROL.value)):
-        for landing_id, body in records.select("landing_id", "tail").iter_rows():
-            backends.state.obey(landing_id, msgspec.json.decode(body, type=Decision))
+    records = with_bodies(messages.filter(cause=Cause.CONTROL.value), bodies)
+    for landing_id, body in records.select("landing_id", "tail").iter_rows():
+        backends.state.obey(landing_id, msgspec.json.decode(body, type=Decision))
 
 
-def _prepared(backends: Backends, messages: pl.DataFrame, bodies: UnreadBodies) -> pl.DataFrame:
+def _prepared(backends: Backends, messages: pl.DataFrame, bodies: pl.LazyFrame) -> pl.DataFrame:
     discarded = landing.ids(backends.state.decisions.discarded(messages["landing_id"].unique().to_list()))
     messages = messages.with_row_index("n").with_columns(discarded=False)
     if not discarded.is_empty():
         marked = messages.join(discarded, on=MESSAGE, how="semi")["n"]
         messages = messages.with_columns(discarded=pl.col("n").is_in(marked.implode()))
     if not (outdated := messages.filter(rereading.is_due(backends.catalog))).is_empty():
-        reread = [rereading.up_to_date(backends, share).select(messages.columns) for share in bodies.of(outdated)]
+        # Parsing holds each body several times over.
+        pieces = with_bodies(outdated, bodies).iter_slices(_PARSED_AT_ONCE)
+        reread = [rereading.up_to_date(backends, piece).select(messages.columns) for piece in pieces]
         messages = pl.concat([messages.filter(~rereading.is_due(backends.catalog)), *reread]).sort("n")
     messages = source_databases.reject_others(messages, source_databases.of(backends, messages))
     return order.with_place(messages.with_columns(baseline=pl.col("origin") == Origin.BASELINE.value)).drop("origin")

@@ -92,7 +92,7 @@ def _promote(backends: Backends, lease: Lease, taken: inputs.Taken, observer: Ob
     if (batches := _run_pass(backends, lease, taken, tenant_cap=backends.settings.batch_bytes)) is not None:
         observer(batches)
         return
-    for part in taken.parts():
+    for part in taken.parts(backends.settings.batch_bytes):
         observer(_run_pass(backends, lease, part, tenant_cap=math.inf) or [])
 
 

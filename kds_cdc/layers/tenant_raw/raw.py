@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 
 import polars as pl
 
@@ -19,7 +17,7 @@ from kds_cdc.debezium.events import DELETE, IDENTITY
 from kds_cdc.layers.landing_raw import landing
 from kds_cdc.layers.landing_raw.landing import IS_CLEARED, MESSAGE, TRANSPORT_IDS
 from kds_cdc.layers.tenant_raw import raw_files, rereading
-from kds_cdc.layers.tenant_raw.bodies import UnreadBodies
+from kds_cdc.layers.tenant_raw.bodies import with_bodies
 from kds_cdc.layers.tenant_raw.contests import ROW, message_name, message_named
 from kds_cdc.layers.tenant_raw.raw_format import EVENT, RESTATEMENT, RETRACTION
 from kds_cdc.support import batching
@@ -35,10 +33,10 @@ _COLUMNS = ("tenant_id", "kind", "current", "deleted", "claimant", "unseen", "se
 def records(
     backends: Backends,
     messages: pl.DataFrame,
-    bodies: UnreadBodies,
+    bodies: pl.LazyFrame,
     latest: pl.DataFrame,
     replayed: Collection[str] | None,
-) -> tuple[pl.DataFrame, UnreadBodies]:
+) -> tuple[pl.DataFrame, pl.LazyFrame]:
     """This pass's records, by entity and tenant, and their bodies. The later layers apply the `current` ones."""
     latest = latest.with_columns(deleted=(pl.col("op") == DELETE) | pl.col("truncated"))
     newest = (
@@ -83,7 +81,7 @@ def records(
         restated = _restatements(
             backends, unwritten.join(versions.select(*MESSAGE, "sequence"), on=MESSAGE, how="left"), older
         )
-        bodies = replace(bodies, scan=pl.concat([bodies.scan, restated.select(landing.SCHEMA.names()).lazy()]))
+        bodies = pl.concat([bodies, restated.select(landing.SCHEMA.names()).lazy()])
         parts.append(restated)
 
     if not (left := latest.filter("retract")).is_empty():
@@ -136,12 +134,12 @@ def _restatements(backends: Backends, latest: pl.DataFrame, older: pl.DataFrame)
 
 @contextmanager
 def written(
-    backends: Backends, lease: Lease, records: pl.DataFrame, bodies: UnreadBodies, batch_id: str
+    backends: Backends, lease: Lease, records: pl.DataFrame, bodies: pl.LazyFrame, batch_id: str
 ) -> Iterator[list[Batch]]:
     """Write the records. The block must finish their batches, or the files are deleted."""
     state, batches = backends.state, _batches(records, batch_id)
     with batching.running(backends, lease, Layer.TENANT_RAW, batches):
-        files = _encode(records, bodies, batches, state.tenants.all(), state.counters.next("revision"))
+        files = _encode(with_bodies(records, bodies), batches, state.tenants.all(), state.counters.next("revision"))
         raw_files.put(backends.lake, files, batches)
         yield batches
 
@@ -156,15 +154,13 @@ def _batches(records: pl.DataFrame, batch_id: str) -> list[Batch]:
 
 
 def _encode(
-    records: pl.DataFrame, bodies: UnreadBodies, batches: Sequence[Batch], tenants: Mapping[str, Tenant], revision: int
-) -> Iterator[dict[str, bytes]]:
-    """The files by key, a share at a time. Each batch is told of its own."""
+    records: pl.DataFrame, batches: Sequence[Batch], tenants: Mapping[str, Tenant], revision: int
+) -> dict[str, bytes]:
+    """The files by key. Each batch is told of its own."""
     stored = records.select(pl.lit(revision, pl.Int64).alias("revision"), pl.all())
-    by_tenant = {batch.tenant_id: batch for batch in batches}
-    for files in map(partial(arrow.encode_groups, by=_FILE), bodies.of(stored, _FILE)):
-        objects = {}
-        for (tenant_id, table), rows, data in files:
-            batch = by_tenant[tenant_id]
-            key = lake.raw_key(tenants[tenant_id], table, batch.id)
-            objects[key], batch.objects[key], batch.counts[table] = data, len(data), rows
-        yield objects
+    by_tenant, objects = {batch.tenant_id: batch for batch in batches}, {}
+    for (tenant_id, table), rows, data in arrow.encode_groups(stored, _FILE):
+        batch = by_tenant[tenant_id]
+        key = lake.raw_key(tenants[tenant_id], table, batch.id)
+        objects[key], batch.objects[key], batch.counts[table] = data, len(data), rows
+    return objects

@@ -4,7 +4,7 @@ A pass commits for all tenants or none, so it cannot wait for a tenant whose fol
 under `undelivered/`, where their batch names them, and the tenant's next layer fails until it can move them.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from kds_cdc.backends import Backends
@@ -16,17 +16,16 @@ from kds_cdc.errors import MissingObjectError, ObjectsDeniedError
 from kds_cdc.support.batching import Job
 
 
-def put(store: ObjectStore, shares: Iterable[Mapping[str, bytes]], batches: Sequence[Batch]) -> None:
-    """Each share has files by key, which their batch's `objects` already names. A refused key is replaced there."""
-    for objects in shares:
-        try:
-            store.put(objects)
-        except ObjectsDeniedError as denied:
-            waiting = {key: lake.undelivered_key(key) for key in denied.keys or objects}
-            store.put({new: objects[key] for key, new in waiting.items()})
-            for batch in batches:
-                for key in [key for key in batch.objects if key in waiting]:
-                    batch.objects[waiting[key]] = batch.objects.pop(key)
+def put(store: ObjectStore, objects: Mapping[str, bytes], batches: Sequence[Batch]) -> None:
+    """Their batches' `objects` already name the files. A refused key is replaced there."""
+    try:
+        store.put(objects)
+    except ObjectsDeniedError as denied:
+        waiting = {key: lake.undelivered_key(key) for key in denied.keys or objects}
+        store.put({new: objects[key] for key, new in waiting.items()})
+        for batch in batches:
+            for key in [key for key in batch.objects if key in waiting]:
+                batch.objects[waiting[key]] = batch.objects.pop(key)
 
 
 def deliver(backends: Backends, job: Job) -> None:
