@@ -131,6 +131,26 @@ class BoundViews(ABC):
         return set(map(".".join, found))
 
 
+class BoundViewsSession(Session):
+    """A session that looks for dependent views before it changes a table."""
+
+    _views: BoundViews
+
+    def drop_column(self, table: str, column: str) -> None:
+        self._views.require_unread(table, column)
+        super().drop_column(table, column)
+
+    def drop_table(self, table: str) -> None:
+        self._views.require_unread(table)
+        super().drop_table(table)
+
+    def detach_views(self, table: str, views: Collection[str]) -> None:
+        self._views.detach(table, views)
+
+    def set_views(self, selects: Mapping[str, str], obsolete: Collection[str]) -> None:
+        self._views.set(selects, obsolete)
+
+
 def _predecessors(views: Collection[str], name: str) -> list[str]:
     return sorted(view for view in views if view.startswith(f"{name}$") and re.search(r"\$\d+$", view))
 

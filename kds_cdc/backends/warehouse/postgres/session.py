@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from kds_cdc.backends.objects import ObjectStore
-from kds_cdc.backends.warehouse import SCHEMAS, Result, Session, Table, catalog_type, quote
-from kds_cdc.backends.warehouse.bound_views import BoundViews
+from kds_cdc.backends.warehouse import SCHEMAS, Result, Table, catalog_type, quote
+from kds_cdc.backends.warehouse.bound_views import BoundViewsSession
 from kds_cdc.backends.warehouse.postgres import names
 from kds_cdc.backends.warehouse.postgres.blockers import Blockers
 from kds_cdc.backends.warehouse.postgres.connection import Connection
 from kds_cdc.backends.warehouse.postgres.names import LONG_NAMES
 from kds_cdc.backends.warehouse.postgres.planning import Planner
+from kds_cdc.backends.warehouse.postgres.views import Views
 from kds_cdc.catalog.column_types import Columns, ColumnType
 from kds_cdc.errors import InputError
 
@@ -22,13 +23,13 @@ _NAME = r'(?:\w+|"(?:[^"]|"")+")'
 _NEEDS_IT_ALONE = re.compile(rf"(?:(?:ALTER|DROP) (?:TABLE|VIEW)|CREATE OR REPLACE VIEW) ({_NAME}\.{_NAME})")
 
 
-class Writer(Session):
+class Writer(BoundViewsSession):
     has_users = True
     has_barrier_views = True
 
     def __init__(self, connection: Connection, grace_seconds: float = 0) -> None:
         self._connection, self._planner = connection, Planner(connection)
-        self._blockers, self._views = Blockers(connection, grace_seconds), _Views(self)
+        self._blockers, self._views = Blockers(connection, grace_seconds), Views(self)
 
     def prepare(self) -> None:
         """Create the schemas and the writers' lock, unless they are there."""
@@ -94,22 +95,8 @@ class Writer(Session):
         return unloading.write_files(batches, lake, prefix, partition_by, is_sorted=True)
 
     def change_type(self, table: str, column: str, new: ColumnType, value: str) -> None:
-        self._views.require_unread(table, names.stored(column))
+        self._views.require_unread(table, column)
         self.execute(f"ALTER TABLE {table} ALTER {quote(column)} TYPE {self.type_name(new)} USING {value}")
-
-    def drop_column(self, table: str, column: str) -> None:
-        self._views.require_unread(table, names.stored(column))
-        super().drop_column(table, column)
-
-    def drop_table(self, table: str) -> None:
-        self._views.require_unread(table)
-        super().drop_table(table)
-
-    def detach_views(self, table: str, views: Collection[str]) -> None:
-        self._views.detach(table, views)
-
-    def set_views(self, selects: Mapping[str, str], obsolete: Collection[str]) -> None:
-        self._views.set(selects, obsolete)
 
     def rewrite(self, tables: Collection[str]) -> None:
         """Write each table and its indexes to new files, without the old row versions that plain VACUUM leaves."""
@@ -147,27 +134,3 @@ class Writer(Session):
     def _whole(self, columns: list[str]) -> list[str]:
         long_names = self._long_names() if any("~" in name for name in columns) else {}
         return [long_names.get(name, name) for name in columns]
-
-
-class _Views(BoundViews):
-    ADVICE = "Drop that view, and create it again after the next sweep."
-
-    def options(self, view: str) -> str:
-        """Those outside the shared schemas are a company's."""
-        return "" if view.partition(".")[0] in SCHEMAS else " WITH (security_barrier)"
-
-    def is_same(self, view: str, other: str) -> bool:
-        """Replacing a view would need it alone."""
-        texts = (f"pg_get_viewdef(CAST({self.session.literal(one)} AS regclass))" for one in (view, other))
-        return bool(self.session.rows(f"SELECT {' = '.join(texts)}")[0][0])
-
-    def grants(self, view: str, columns: Collection[str]) -> Iterator[tuple[str, str]]:
-        oid = f"CAST({self.session.literal(view)} AS regclass)"
-        for column, role, is_grantable in self.session.rows(
-            f"SELECT name, rolname, is_grantable FROM (SELECT NULL AS name, relacl FROM pg_class WHERE oid = {oid}"
-            f" UNION ALL SELECT attname, attacl FROM pg_attribute WHERE attrelid = {oid}) AS lists"
-            " CROSS JOIN aclexplode(relacl) LEFT JOIN pg_roles ON oid = grantee WHERE privilege_type = 'SELECT'"
-        ):
-            grantee = (names.exactly(role) if role else "PUBLIC") + (" WITH GRANT OPTION" if is_grantable else "")
-            if column is None or column in columns:
-                yield f"SELECT ({quote(column)})" if column else "SELECT", grantee

@@ -1,11 +1,12 @@
 """What Redshift does its own way: locking, COPY, UNLOAD, types and keys."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from kds_cdc.backends.objects import ObjectStore
-from kds_cdc.backends.warehouse import Result, Session, Table, quote
+from kds_cdc.backends.warehouse import Result, Table, quote
+from kds_cdc.backends.warehouse.bound_views import BoundViewsSession
 from kds_cdc.backends.warehouse.redshift.connection import Connection
 from kds_cdc.backends.warehouse.redshift.unloaded import unloaded_files
 from kds_cdc.backends.warehouse.redshift.views import Views
@@ -19,7 +20,7 @@ MUTEX = "kds_meta.writer_lock"
 _OUTGOING = "kds_outgoing"
 
 
-class RedshiftSession(Session):
+class RedshiftSession(BoundViewsSession):
     has_users = True
 
     def __init__(self, connection: Connection, iam_role: str) -> None:
@@ -95,20 +96,6 @@ class RedshiftSession(Session):
         self.execute(f"UPDATE {table} SET {spare} = {value}")
         self.drop_column(table, column)
         self.execute(f"ALTER TABLE {table} RENAME COLUMN {spare} TO {quote(column)}")
-
-    def drop_column(self, table: str, column: str) -> None:
-        self._views.require_unread(table, column)
-        super().drop_column(table, column)
-
-    def drop_table(self, table: str) -> None:
-        self._views.require_unread(table)
-        super().drop_table(table)
-
-    def detach_views(self, table: str, views: Collection[str]) -> None:
-        self._views.detach(table, views)
-
-    def set_views(self, selects: Mapping[str, str], obsolete: Collection[str]) -> None:
-        self._views.set(selects, obsolete)
 
     def type_name(self, type_: ColumnType) -> str:
         if type_.kind in (Kind.TEXT, Kind.UNKNOWN):
