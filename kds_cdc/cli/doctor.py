@@ -14,18 +14,19 @@ def doctor(as_json: bool) -> None:
     runs a sweep's SQL on no rows, which creates any missing database and tables, and receives no message.
     Exits 1 if a check fails.
     """
-    from kds_cdc.operations.health.doctor import Verdict, examine
+    from kds_cdc.operations.doctor.examine import examine
+    from kds_cdc.operations.doctor.results import Verdict
 
-    findings = []
-    for finding in examine(load_backends()):
-        findings.append(finding)
+    results = []
+    for result in examine(load_backends()):
+        results.append(result)
         if not as_json:
-            verdict = click.style(f"{finding.verdict:8}", fg=_COLOURS[finding.verdict])
-            click.echo(f"{verdict} {finding.check:16} {printable(finding.detail)}")
-            if finding.fix:
-                click.echo(f"{'':25} {finding.fix}")
-    is_sound = all(finding.verdict is not Verdict.FAILED for finding in findings)
+            verdict = click.style(f"{result.verdict:8}", fg=_COLOURS[result.verdict])
+            click.echo(f"{verdict} {result.check:16} {printable(result.detail)}")
+            if result.fix:
+                click.echo(f"{'':25} {result.fix}")
+    is_sound = all(result.verdict is not Verdict.FAILED for result in results)
     if as_json:
-        print_json({"ok": is_sound, "checks": findings})
+        print_json({"ok": is_sound, "checks": results})
     if not is_sound:
         raise SystemExit(1)

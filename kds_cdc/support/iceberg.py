@@ -48,8 +48,6 @@ def readers_need_grace(backends: Backends) -> bool:
 
 def check_catalog(backends: Backends) -> str:
     """For `doctor`: how the tables stand. Raises a `KdsError` that names what is wrong, and changes no table."""
-    if not is_on(backends):
-        return "not set"
     with opened(backends) as tables:
         names = backends.catalog.curated
         ready = sum(bool((table := tables.existing(name)) and is_complete(table)) for name in names)

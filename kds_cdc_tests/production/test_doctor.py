@@ -44,7 +44,7 @@ def sound(production, redshift_rig, make_queue, monkeypatch):
 @pytest.fixture
 def unswept(sound, monkeypatch):
     """For the tests of other checks, since the sweep takes most of the time."""
-    monkeypatch.setattr("kds_cdc.operations.health.doctor._sweep", lambda backends: ())
+    monkeypatch.setattr("kds_cdc.operations.doctor.warehouse.check_sweep", lambda backends: ())
     return sound
 
 

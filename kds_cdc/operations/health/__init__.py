@@ -1,1 +1,1 @@
-"""Whether it works, and what to do if not: status, doctor, the schema and the quarantine."""
+"""Whether the pipeline works, and what to do if not: status, alerts, the schema and the quarantine."""
