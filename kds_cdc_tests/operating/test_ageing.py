@@ -17,6 +17,7 @@ from kds_cdc_tests.delivery.checks import contents, delete, landed_bodies
 from kds_cdc_tests.delivery.story import Story
 from kds_cdc_tests.operating.support import STORES, keys, orders, rebuilt
 from kds_cdc_tests.proof.support import failed_checks
+from kds_cdc_tests.rig.denials import folders_denied
 from kds_cdc_tests.source.binlog import Binlog, encode
 from kds_cdc_tests.source.support import outcomes, promote, reconfigured, staged
 from kds_cdc_tests.truth import differences, query
@@ -155,3 +156,23 @@ def test_retention_drops_only_what_is_both_old_and_superseded(any_backends, time
     feed(backends, [log.order("later", covers=2)])
     assert pass_days(12) == 2
     assert versions() == [("changed", 4), ("gone", 2), ("idle", None), ("later", 2)]
+
+
+def test_retention_reads_landing_once_and_keeps_the_messages_of_a_tenant_that_fails(home, time_machine, monkeypatch):
+    backends, log, sent = reconfigured(raw_days=1), Binlog(), []
+    register(backends, STORES)
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    for hour in (9, 10):
+        time_machine.move_to(tomorrow.replace(hour=hour))
+        sent += [log.order(f"{store}{hour}", store, covers=covers) for store in "ab" for covers in (1, 2)]
+        promote(backends, sent[-4:])
+    time_machine.move_to(tomorrow + timedelta(days=3))
+    read, get = [], backends.landing.get
+    with monkeypatch.context() as patch, folders_denied(lambda path: "tenant_id=b/" in path):
+        patch.setattr(backends.landing, "get", lambda keys: read.extend(keys) or get(keys))
+        assert housekeep(backends, ["retention"])["retention"]["tenants_left_for_later"] == 1
+    assert sorted(read) == sorted(keys(backends.landing))
+    assert landed_bodies(backends).keys() == set(sent) - set(sent[::4])
+    time_machine.move_to(tomorrow + timedelta(days=5))
+    assert housekeep(backends, ["retention"])["retention"] == {"messages_dropped": 2, "raw_records_dropped": 2}
+    assert landed_bodies(backends).keys() == set(sent[1::2])

@@ -67,29 +67,51 @@ def drop_superseded(chore: Chore) -> None:
 
 
 def _drop(chore: Chore, day: str, hours: Sequence[str], horizon: str) -> bool:
-    """False if it is a dry run, or some tenants' messages have had to stay."""
-    backends, zone, tables = chore.backends, Zone.landing(chore.backends), defaultdict(set)
-    for _, _, dropped in _landing_pieces(chore, zone, hours, horizon):
+    """Drop the superseded messages of some hours of one day. False in a dry run, or if a tenant has failed."""
+    zone, visited, failed = Zone.landing(chore.backends), set[tuple[str, str]](), set[str]()
+    for hour, piece, dropped in _landing_pieces(chore, zone, hours, horizon):
         chore.counts["messages_dropped"] += dropped.height
-        for store, table in dropped.select("store", "table").drop_nulls().unique().iter_rows():
-            tables[store].add(table)
-    if chore.dry_run:
-        return False
+        if chore.dry_run:
+            continue
+        # One visit covers the whole day of a store's table.
+        named = dropped.select("store", "table").drop_nulls().unique().iter_rows()
+        new = {(store, table) for store, table in named if store not in failed} - visited
+        failed |= _visit_tenants(chore, new, day, horizon)
+        visited |= new
+        finished = dropped.filter(~pl.col("store").is_in(list(failed)).fill_null(False))
+        raw_zones.note_sizes(chore.backends, hour, zone.replace(chore.lease, piece, piece.clear(), finished))
+    chore.counts["tenants_left_for_later"] += len(failed)
+    return not (chore.dry_run or failed)
+
+
+def _visit_tenants(chore: Chore, stores_and_tables: Collection[tuple[str, str]], day: str, horizon: str) -> set[str]:
+    """Drop the day's superseded messages from these stores' history and RAW. Returns the tenants that failed."""
+    if not stores_and_tables:
+        return set()
+    backends, tables = chore.backends, defaultdict(set)
+    for store, table in stores_and_tables:
+        tables[store].add(table)
     tenants, failed = backends.state.tenants.all(), set[str]()
     for database, own in backends.state.tenants.by_database(tables.keys() & tenants.keys()).items():
         for some in within(own, _TENANTS_AT_ONCE, lambda _: 1):
             with in_turn(backends, some) as leases:
                 for lease in leases:
                     leased = {tenants[one]: tables[one] for one in lease.names}
-                    try:
-                        _drop_in_tenants(chore, lease, database, leased, day, horizon)
-                    except (DeniedError, MissingObjectError, StatementError):
-                        failed |= lease.names
-    chore.counts["tenants_left_for_later"] += len(failed)
-    for hour, piece, dropped in _landing_pieces(chore, zone, hours, horizon):
-        finished = dropped.filter(~pl.col("store").is_in(list(failed)).fill_null(False))
-        raw_zones.note_sizes(backends, hour, zone.replace(chore.lease, piece, piece.clear(), finished))
-    return not failed
+                    failed |= _try_tenants(chore, lease, database, leased, day, horizon)
+    return failed
+
+
+def _try_tenants(
+    chore: Chore, lease: Lease, database: str, tables: dict[Tenant, set[str]], day: str, horizon: str
+) -> set[str]:
+    """Returns the tenants that failed. If the group fails, each is tried alone, so that none holds the others up."""
+    try:
+        _drop_in_tenants(chore, lease, database, tables, day, horizon)
+    except (DeniedError, MissingObjectError, StatementError):
+        if len(tables) == 1:
+            return {tenant.tenant_id for tenant in tables}
+        return set().union(*(_try_tenants(chore, lease, database, {one: tables[one]}, day, horizon) for one in tables))
+    return set()
 
 
 def _landing_pieces(
