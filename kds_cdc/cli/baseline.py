@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING
 import click
 
 from kds_cdc.cli.extract_options import extract_options
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, say, warn
+from kds_cdc.cli.output import (
+    dry_run_option,
+    json_option,
+    load_backends,
+    print_json,
+    print_table,
+    reason_option,
+    say,
+    warn,
+)
 from kds_cdc.cli.pipeline import report, run_counted
 
 if TYPE_CHECKING:
@@ -23,7 +32,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="A repair that would delete more of one store's rows is refused.",
 )
-@click.option("--reason", help="Why, for the audit record.")
+@reason_option()
 @dry_run_option
 @json_option
 def baseline(
@@ -53,7 +62,10 @@ def baseline(
         if not as_json:
             _print(planned, with_types=dry_run)
         if dry_run:
-            print_json({"dry_run": True, "tables": planned.tables}) if as_json else say("Nothing was changed.")
+            if as_json:
+                print_json({"dry_run": True, "tables": planned.tables})
+            else:
+                say("Nothing was changed.")
             return
         rows, failures = run_counted(
             backends,

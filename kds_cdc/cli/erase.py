@@ -1,22 +1,20 @@
 import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import click
 
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, progress, say, warn
+from kds_cdc.cli.deletions import report_deletion
+from kds_cdc.cli.output import (
+    dry_run_option,
+    json_option,
+    load_backends,
+    progress,
+    reason_option,
+    warn,
+)
 from kds_cdc.cli.pipeline import run_counted
 from kds_cdc.errors import InputError
 
-if TYPE_CHECKING:
-    from kds_cdc.backends import Backends
-
-REMAINS = (
-    "backups and snapshots of the warehouse, and replicas of the buckets",
-    "files that you ingested, extracts, and the inbox's rejected/ folder",
-    "the queue and its dead-letter queue, and the source itself",
-    "copies that readers have made, such as their own tables and reports",
-)
 _MAX_INPUT_BYTES = 1 << 20
 
 
@@ -25,7 +23,7 @@ _MAX_INPUT_BYTES = 1 << 20
 @click.option(
     "--contacts", is_flag=True, help="Read phone numbers and e-mail addresses from standard input, one a line."
 )
-@click.option("--reason", help="Why, for the audit record. Do not name the person: it is kept for ever.")
+@reason_option("Why, for the audit record. Do not name the person: it is kept for ever.")
 @click.option("--even-if-unknown", is_flag=True, help="Erase a customer of whom no row has been seen yet.")
 @click.option("--again", is_flag=True, help="Apply every earlier erasure, after a declaration has changed.")
 @dry_run_option
@@ -66,32 +64,9 @@ def erase(
     tenants = sorted(found.stores & backends.state.tenants.all().keys())
     further = "".join(f", {len(keys):,} row(s) of {name}" for name, keys in others.items())
     extent = f"{len(customers):,} customer(s){further} and {len(orders):,} order(s), in {len(tenants):,} tenant(s)"
-    if as_json:
-        rows = {"customers": customers, "orders": orders, "other_rows": others, "tenants": tenants}
-        print_json({"dry_run": dry_run, **rows, "failed_tenants": failures, "remains": REMAINS})
-    elif dry_run:
-        say(f"Would erase the personal values of {extent}. Nothing was changed.")
-    elif not failures:
-        say(f"Erased the personal values of {extent}.")
-        say_what_remains()
-    raise_unfinished(backends, failures)
-
-
-def say_what_remains() -> None:
-    say("Only you can clear:")
-    for place in REMAINS:
-        say(f"  - {place}")
-
-
-def raise_unfinished(backends: "Backends", failures: Mapping[str, str]) -> None:
-    labels = backends.state.tenants.labels()
-    for tenant_id, error in sorted(failures.items()):
-        warn(f"{labels.get(tenant_id, tenant_id)}: {error}")
-    if failures:
-        raise click.ClickException(
-            f"{len(failures):,} place(s) may still hold the values, and all others are done. Fix the cause, and then"
-            " use `kds-cdc housekeeping --only erasures`."
-        )
+    rows = {"customers": customers, "orders": orders, "other_rows": others, "tenants": tenants}
+    summary = f"{'Would erase' if dry_run else 'Erased'} the personal values of {extent}."
+    report_deletion(backends, summary, rows, failures, dry_run=dry_run, as_json=as_json)
 
 
 def _read_contacts(reason: str | None) -> list[str]:

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from kds_cdc.catalog.batches import parse_time
+from kds_cdc.cli.output import combined
 
-_OPTIONS = (
+_options = combined(
     click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)),
     click.option("--taken-at", type=parse_time, metavar="TIME", help="When the extracts were begun. UTC by default."),
     click.option("--null", metavar="TEXT", help="How CSV spells NULL, if the file does not show it."),
@@ -30,7 +31,4 @@ def extract_options(command: Callable[..., None]) -> Callable[..., None]:
 
         command(form=CsvForm(null, escapes, encoding, date_order), **others)
 
-    decorated: Callable[..., None] = with_form
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _options(with_form)

@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, time
 from decimal import Decimal
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
@@ -24,6 +27,22 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 """Control characters, marks that reorder a line, and lone surrogates."""
 
 _NO_WRAP = 100_000
+
+
+def reason_option(about: str = "Why, for the audit record.", *, required: bool = False) -> Decorator:
+    return click.option("--reason", type=_unicode, metavar="TEXT", required=required, help=about)
+
+
+def _unicode(text: str) -> str:
+    """Python keeps an argument's undecodable bytes as lone surrogates, which no record can store."""
+    if re.search("[\ud800-\udfff]", text):
+        raise ValueError("it is not UTF-8 text")
+    return text
+
+
+def combined(*options: Decorator) -> Decorator:
+    """Several of click's options as one decorator. `--help` lists them in this order."""
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 def load_backends() -> "Backends":
@@ -98,14 +117,11 @@ def progress(description: str, total: int | None = None, *, in_bytes: bool = Fal
     from rich.console import Console
 
     console = Console(stderr=True)
+    count = bars.MofNCompleteColumn() if total else bars.TextColumn("{task.completed:,}")
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.DownloadColumn()
-        if in_bytes
-        else bars.MofNCompleteColumn()
-        if total
-        else bars.TextColumn("{task.completed:,}"),
+        bars.DownloadColumn() if in_bytes else count,
         bars.TimeElapsedColumn(),
         console=console,
         transient=True,

@@ -1,10 +1,19 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from kds_cdc.catalog.batches import parse_time
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, say
+from kds_cdc.cli.output import (
+    combined,
+    dry_run_option,
+    json_option,
+    load_backends,
+    print_json,
+    print_table,
+    reason_option,
+    say,
+)
 from kds_cdc.cli.pipeline import report
 from kds_cdc.cli.run import run_sweep
 from kds_cdc.operations.health.guidance import GUIDANCE
@@ -12,7 +21,7 @@ from kds_cdc.operations.health.guidance import GUIDANCE
 if TYPE_CHECKING:
     from kds_cdc.backends.state.held import HeldGroup
 
-_FILTERS = (
+_filters = combined(
     click.argument("messages", nargs=-1, metavar="[MESSAGE]..."),
     click.option("--cause", "causes", multiple=True, metavar="CAUSE", help="Only this cause. May be repeated."),
     click.option("--table", "tables", multiple=True, metavar="TABLE", help="Only this source table. May be repeated."),
@@ -24,12 +33,6 @@ _FILTERS = (
 _limit_option = click.option(
     "--limit", type=click.IntRange(0, 1 << 31), default=20, help="List this many. Default: 20."
 )
-
-
-def _filters(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FILTERS):
-        command = option(command)
-    return command
 
 
 @click.group()
@@ -83,7 +86,7 @@ def show(message: str, contents: bool, as_json: bool) -> None:
 
 @quarantine.command()
 @_filters
-@click.option("--reason", help="For the audit record.")
+@reason_option("For the audit record.")
 @dry_run_option
 @json_option
 def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) -> None:
@@ -98,9 +101,9 @@ def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) ->
     if dry_run or not groups:
         _print_plan("redrive", groups, dry_run, as_json)
         return
-    mark = operation.redrive(backends, selection, reason)
+    redriven_at = operation.redrive(backends, selection, reason)
     rows, failures = run_sweep(backends, "redrive")
-    held = operation.still_held(backends.state, mark)
+    held = operation.still_held(backends.state, redriven_at)
     if not as_json:
         say(f"Redrove {_total(groups):,} message(s); {_total(held):,} are held again.")
         _print_groups(held)
@@ -111,7 +114,7 @@ def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) ->
 @quarantine.command()
 @_filters
 @click.option("--all", "everything", is_flag=True, help="Needed to discard with no filter.")
-@click.option("--reason", required=True, help="For the audit record.")
+@reason_option("For the audit record.", required=True)
 @dry_run_option
 @json_option
 def discard(everything: bool, reason: str, dry_run: bool, as_json: bool, **filters: Any) -> None:

@@ -8,6 +8,7 @@ import click
 
 from kds_cdc.cli.extract_options import extract_options
 from kds_cdc.cli.output import json_option, load_backends, print_json, print_table, progress, say, warn
+from kds_cdc.errors import KdsError
 
 if TYPE_CHECKING:
     from kds_cdc.operations.proof.formats.form import CsvForm
@@ -44,7 +45,6 @@ def reconcile(
     DIR has a file for each table, built in or declared, like orders.ndjson, items.csv or payments.parquet. With
     --taken-at, rows that the feed has changed since are left out. Exits 1 on drift, and 2 if it could not compare.
     """
-    from kds_cdc.errors import KdsError
     from kds_cdc.operations.proof import reconcile as operation
 
     try:

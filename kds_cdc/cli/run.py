@@ -18,10 +18,7 @@ def run(as_json: bool) -> None:
     It retries failed tenants at once, and waits for those that another run is working on. It does not read the
     queue: `kds-cdc intake` does. Exits 1 if a tenant fails.
     """
-    run_pending(load_backends(), as_json=as_json)
-
-
-def run_pending(backends: "Backends", *, as_json: bool = False) -> None:
+    backends = load_backends()
     report(backends, *run_sweep(backends, "run"), as_json=as_json)
 
 

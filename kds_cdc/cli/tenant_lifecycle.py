@@ -1,4 +1,4 @@
-"""The `tenants` subcommands for a tenant that is already registered."""
+"""`kds-cdc tenants pause`, `resume`, `move` and `remove`."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kds_cdc.cli.erase import REMAINS, raise_unfinished, say_what_remains
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, printable, say
+from kds_cdc.cli.deletions import report_deletion
+from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, printable, reason_option, say
 from kds_cdc.cli.pipeline import report, run_counted
 
 if TYPE_CHECKING:
     from kds_cdc.backends import Backends
 
 
-def _switch(name: str, about: str, *, paused: bool) -> click.Command:
+def _pause_or_resume(name: str, about: str, *, paused: bool) -> click.Command:
     @click.command(name, help=about)
     @click.argument("names", nargs=-1, metavar="[STORE]...")
     @click.option("--company", help="Every tenant of this company.")
@@ -40,12 +40,12 @@ def _switch(name: str, about: str, *, paused: bool) -> click.Command:
     return command
 
 
-pause = _switch(
+pause = _pause_or_resume(
     "pause",
     "Stop loading tenants, and go on capturing.\n\nIt returns once their work in flight has ended.",
     paused=True,
 )
-resume = _switch("resume", "Load paused tenants again, from where they stopped.", paused=False)
+resume = _pause_or_resume("resume", "Load paused tenants again, from where they stopped.", paused=False)
 
 
 @click.command()
@@ -89,7 +89,7 @@ def move(store_guid: str, company: str | None, database: str | None, dry_run: bo
 
 @click.command()
 @click.argument("store")
-@click.option("--reason", required=True, help="Why, for the audit record.")
+@reason_option(required=True)
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @dry_run_option
 @json_option
@@ -112,14 +112,8 @@ def remove(store: str, reason: str, yes: bool, dry_run: bool, as_json: bool) -> 
             click.confirm(f"Delete {extent}? This cannot be undone.", abort=True, err=True)
         _, failures = run_counted(backends, "remove", lambda observer: removal.remove(backends, plan, observer, reason))
         _remove_partition(backends, plan.tenant_id)
-    if as_json:
-        print_json(asdict(plan) | {"dry_run": dry_run, "failed_tenants": failures, "remains": REMAINS})
-    elif dry_run:
-        say(f"Would remove {extent}. Nothing was changed.")
-    elif not failures:
-        say(f"Removed {extent}.")
-        say_what_remains()
-    raise_unfinished(backends, failures)
+    summary = f"{'Would remove' if dry_run else 'Removed'} {extent}."
+    report_deletion(backends, summary, asdict(plan), failures, dry_run=dry_run, as_json=as_json)
 
 
 def _remove_partition(backends: "Backends", tenant_id: str) -> None:
@@ -130,26 +124,4 @@ def _remove_partition(backends: "Backends", tenant_id: str) -> None:
         remove_partitions(instance, [tenant_id])
 
 
-@click.command()
-@json_option
-def export(as_json: bool) -> None:
-    """Print the mapping as a CSV that `tenants import` reads.
-
-    Keep a copy: with landing and the settings, it is all that a rebuild needs.
-    """
-    from kds_cdc.operations.tenants.tenant_sheet import write_tenant_sheet
-
-    backends = load_backends()
-    if as_json:
-        print_json(described(backends))
-    else:
-        tenants = backends.state.tenants
-        click.echo(write_tenant_sheet(tenants.all().values(), tenants.details()).encode(), nl=False)
-
-
-def described(backends: "Backends") -> list[dict[str, str | None]]:
-    mapping, details = backends.state.tenants.all(), backends.state.tenants.details()
-    return [asdict(tenant) | asdict(details[tenant_id]) for tenant_id, tenant in sorted(mapping.items())]
-
-
-COMMANDS = (pause, resume, move, remove, export)
+COMMANDS = (pause, resume, move, remove)

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,13 +73,35 @@ def add(
 @json_option
 def list_(as_json: bool) -> None:
     """Show the registered stores."""
-    known = tenant_lifecycle.described(load_backends())
+    known = _described(load_backends())
     if as_json:
         print_json(known)
     elif known:
         print_table(list(known[0]), [list(tenant.values()) for tenant in known])
     else:
         say("There are no tenants yet. Register them with `kds-cdc tenants import FILE`.")
+
+
+@tenants.command()
+@json_option
+def export(as_json: bool) -> None:
+    """Print the mapping as a CSV that `tenants import` reads.
+
+    Keep a copy: with landing and the settings, it is all that a rebuild needs.
+    """
+    from kds_cdc.operations.tenants.tenant_sheet import write_tenant_sheet
+
+    backends = load_backends()
+    if as_json:
+        print_json(_described(backends))
+    else:
+        tenants = backends.state.tenants
+        click.echo(write_tenant_sheet(tenants.all().values(), tenants.details()).encode(), nl=False)
+
+
+def _described(backends: "Backends") -> list[dict[str, str | None]]:
+    mapping, details = backends.state.tenants.all(), backends.state.tenants.details()
+    return [asdict(tenant) | asdict(details[tenant_id]) for tenant_id, tenant in sorted(mapping.items())]
 
 
 def _register(backends: "Backends", sheet: "Sheet", dry_run: bool, as_json: bool) -> None:

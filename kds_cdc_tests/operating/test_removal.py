@@ -109,3 +109,9 @@ def test_rows_that_move_in_or_out_end_the_same_after_a_rebuild(backends, home):
     assert not [body for body in landed_bodies(backends) if b"enters" in body]
     before = contents(backends)
     assert contents(rebuilt(backends, home)) == before
+
+
+def test_a_reason_that_cannot_be_stored_is_refused_before_the_store_is_paused(backends):
+    register(backends, STORES)
+    assert "not UTF-8" in kds("tenants", "remove", "a", "--yes", "--reason", "ferm\udce9", status=2).stderr
+    assert not backends.state.tenants.paused()
