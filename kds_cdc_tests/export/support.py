@@ -6,7 +6,7 @@ from pyiceberg.catalog import load_catalog
 
 from kds_cdc.catalog.batches import now
 from kds_cdc.operations.common.turns import MAINTENANCE, holding
-from kds_cdc.operations.housekeeping.chore import Chore
+from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.operations.housekeeping.iceberg import maintain
 from kds_cdc_tests.rig.crashes import Crash, How, When, Worker
 from kds_cdc_tests.truth import exported
@@ -55,9 +55,9 @@ def assert_equals_export(backends, *names):
 
 def maintained(backends, *, dry_run=False):
     with holding(backends, MAINTENANCE) as lease:
-        maintain(chore := Chore(backends, lease, now(), dry_run, Counter()))
+        maintain(context := TaskContext(backends, lease, now(), dry_run, Counter()))
     backends.state.garbage.collect(backends.lake)
-    return dict(+chore.counts)
+    return dict(+context.counts)
 
 
 def _values(row):

@@ -171,7 +171,7 @@ def test_retention_reads_landing_once_and_keeps_the_messages_of_a_tenant_that_fa
     with monkeypatch.context() as patch, folders_denied(lambda path: "tenant_id=b/" in path):
         patch.setattr(backends.landing, "get", lambda keys: read.extend(keys) or get(keys))
         assert housekeep(backends, ["retention"])["retention"]["tenants_left_for_later"] == 1
-    assert sorted(read) == sorted(keys(backends.landing))
+    assert sorted(read) == sorted(key for key in keys(backends.landing) if key.endswith(".parquet"))
     assert landed_bodies(backends).keys() == set(sent) - set(sent[::4])
     time_machine.move_to(tomorrow + timedelta(days=5))
     assert housekeep(backends, ["retention"])["retention"] == {"messages_dropped": 2, "raw_records_dropped": 2}

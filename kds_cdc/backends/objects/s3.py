@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC
 from functools import cached_property
-from itertools import islice
 from typing import Any, TypeVar
 
 from botocore.exceptions import ClientError, IncompleteReadError, ReadTimeoutError, ResponseStreamingError
@@ -86,9 +85,9 @@ class S3Store(ObjectStore):
             yield from self._list(prefix, start)
 
     def delete(self, keys: Iterable[str]) -> None:
-        remaining: Iterator[Any] = ({"Key": self.prefix + key} for key in keys)
-        pages = self._each(self._delete, list(iter(lambda: list(islice(remaining, KEYS_PER_DELETE)), [])))
-        raise_denied({key: reason for denied in pages for key, reason in denied.items()})
+        objects = [{"Key": self.prefix + key} for key in keys]
+        pages = [objects[start : start + KEYS_PER_DELETE] for start in range(0, len(objects), KEYS_PER_DELETE)]
+        raise_denied({key: reason for denied in self._each(self._delete, pages) for key, reason in denied.items()})
 
     def delete_old_versions(self, prefixes: Sequence[str], spared: Container[str] = ()) -> None:
         def delete_under(prefix: str) -> None:

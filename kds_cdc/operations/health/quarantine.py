@@ -14,6 +14,7 @@ from kds_cdc.catalog.batches import Layer, now
 from kds_cdc.catalog.decisions import Decision
 from kds_cdc.catalog.messages import Outcome
 from kds_cdc.errors import InputError
+from kds_cdc.operations.common import decisions
 from kds_cdc.operations.common.turns import holding
 from kds_cdc.operations.health.guidance import GUIDANCE
 
@@ -100,7 +101,7 @@ def redrive(backends: Backends, selection: Selection, reason: str | None, actor:
         if count := sum(group.messages for group in summary(state, selection)):
             decision = Decision(action="redrive", subjects=count, reason=_reason(reason, selection))
             decision.actor = actor or decision.actor
-            record(backends, decision)
+            decisions.record(backends, decision)
             state.held.redrive(selection.as_filter(), moment)
     return moment
 
@@ -119,16 +120,8 @@ def discard(backends: Backends, selection: Selection, reason: str) -> int:
             part = chosen[start : start + MESSAGES_PER_DECISION]
             lease.check()
             why = _reason(reason, selection)
-            record(backends, Decision(action="discard", subjects=len(part), reason=why, discarded=part))
+            decisions.record(backends, Decision(action="discard", subjects=len(part), reason=why, discarded=part))
     return len(chosen)
-
-
-def record(backends: Backends, decision: Decision) -> None:
-    """Land a decision, and put it in force at once: promotion takes released messages before control records."""
-    from kds_cdc.layers.landing_raw import landing
-
-    landed = landing.decide(backends, decision)
-    backends.state.obey(landed.id, decision)
 
 
 def _reason(reason: str | None, selection: Selection) -> str:

@@ -5,39 +5,39 @@ import polars as pl
 from kds_cdc.backends.state.leases import PROMOTION
 from kds_cdc.catalog.batches import id_at
 from kds_cdc.operations.common.turns import holding
-from kds_cdc.operations.housekeeping.chore import Chore, days_ago
+from kds_cdc.operations.housekeeping.context import TaskContext, days_ago
 
 SEGMENT_ROWS = 50_000
 """Promotion waits for this many, and a late change reads its table's share of them."""
 _FIRST_LOOK = 1_000
 
 
-def archive(chore: Chore) -> None:
-    backends, state = chore.backends, chore.backends.state
+def archive(context: TaskContext) -> None:
+    backends, state = context.backends, context.backends.state
     is_idle = pl.col("landing_id") < id_at(days_ago(backends.settings.index_days))
     while not state.index.written_first(_FIRST_LOOK).filter(is_idle).is_empty():
         with holding(backends, PROMOTION) as promoting:
             if state.index.truncation_progress():  # it has to see every row of its table
                 break
             rows = state.index.written_first(SEGMENT_ROWS).filter(is_idle)
-            chore.counts["rows_archived"] += rows.height
-            if chore.dry_run or rows.is_empty():
+            context.counts["rows_archived"] += rows.height
+            if context.dry_run or rows.is_empty():
                 break
             keys = state.index.archive.write(rows)
             with state.transaction():
-                chore.lease.check()
+                context.lease.check()
                 promoting.check()
                 state.index.archive.add(rows, keys)
                 state.index.remove_latest(rows["id"].to_list())
-        _merge_fingerprints(chore)
+        _merge_fingerprints(context)
 
 
-def _merge_fingerprints(chore: Chore) -> None:
-    state = chore.backends.state
+def _merge_fingerprints(context: TaskContext) -> None:
+    state = context.backends.state
     fingerprints = state.index.archive.fingerprints
     if merge := fingerprints.write_merged():
         with state.transaction():
-            chore.lease.check()
+            context.lease.check()
             fingerprints.switch(*merge)
-    chore.lease.check()
+    context.lease.check()
     fingerprints.delete_unused_pages()

@@ -9,41 +9,40 @@ import polars as pl
 from kds_cdc.backends.objects import parquet
 from kds_cdc.backends.state.promotion_log import Ledger
 from kds_cdc.catalog import lake
-from kds_cdc.catalog.lake import day_folder
-from kds_cdc.operations.housekeeping.chore import Chore
+from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.support import batching
 
 MERGED_BYTES = 4 << 20
 _NEXT_DAY = "merge_ledgers_from"
 
 
-def merge(chore: Chore) -> None:
+def merge(context: TaskContext) -> None:
     """Only ledgers of one day are merged, so that the earlier days need no look."""
-    backends, notes = chore.backends, chore.backends.state.notes
+    backends, notes = context.backends, context.backends.state.notes
     first_day = notes.get(_NEXT_DAY, "")
-    listed = backends.lake.walk_from(lake.LEDGER_PREFIX, first_day and day_folder(first_day))
-    sizes = {found.key: found.size for found in listed if chore.is_settled(found)}
+    listed = backends.lake.walk_from(lake.LEDGER_PREFIX, first_day and lake.day_folder(first_day))
+    sizes = {found.key: found.size for found in listed if context.is_settled(found)}
     settled = [row for row in backends.state.promotion_log.ledgers(first_day) if lake.ledger_key(row.batch_id) in sizes]
-    for _, of_day in groupby(settled, lambda row: day_folder(row.batch_id)):
-        _merge_day(chore, batching.within(of_day, MERGED_BYTES, lambda row: sizes[lake.ledger_key(row.batch_id)]))
-    if not chore.dry_run:
-        notes.put(_NEXT_DAY, f"{chore.settled_by:%Y%m%d}")
+    for _, of_day in groupby(settled, lambda row: lake.day_folder(row.batch_id)):
+        _merge_day(context, batching.within(of_day, MERGED_BYTES, lambda row: sizes[lake.ledger_key(row.batch_id)]))
+    if not context.dry_run:
+        notes.put(_NEXT_DAY, f"{context.settled_by:%Y%m%d}")
 
 
-def _merge_day(chore: Chore, groups: Iterable[Sequence[Ledger]]) -> None:
+def _merge_day(context: TaskContext, groups: Iterable[Sequence[Ledger]]) -> None:
     for group in groups:
         if len(group) < 2:
             continue
         try:
-            if not chore.dry_run:
-                _merge(chore, group)
-            chore.counts.update(ledgers_merged=len(group), ledgers_written=1)
+            if not context.dry_run:
+                _merge(context, group)
+            context.counts.update(ledgers_merged=len(group), ledgers_written=1)
         except pl.exceptions.PolarsError:
-            chore.counts["ledgers_left_beside_a_damaged_one"] += len(group)
+            context.counts["ledgers_left_beside_a_damaged_one"] += len(group)
 
 
-def _merge(chore: Chore, group: Sequence[Ledger]) -> None:
-    state, store = chore.backends.state, chore.backends.lake
+def _merge(context: TaskContext, group: Sequence[Ledger]) -> None:
+    state, store = context.backends.state, context.backends.lake
     ids = [row.batch_id for row in group]
     keys = [lake.ledger_key(batch_id) for batch_id in ids]
     files = (parquet.scan([data]).collect() for data in store.get(keys))
@@ -60,7 +59,7 @@ def _merge(chore: Chore, group: Sequence[Ledger]) -> None:
     # A pass with no sound message has a range below every place, which must not widen the others'.
     ranges = [row for row in group if row.last_place >= -1] or group
     with state.transaction():
-        chore.lease.check()
+        context.lease.check()
         state.index.remove_ledgers(ids)
         state.index.add_ledger(merged, min(row.first_place for row in ranges), max(row.last_place for row in ranges))
-        state.garbage.add(keys, chore.backends.settings.housekeeping_grace_seconds)
+        state.garbage.add(keys, context.backends.settings.housekeeping_grace_seconds)

@@ -5,7 +5,7 @@ A batch is recorded before it writes. So everything here lists first and asks th
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from posixpath import dirname
 
@@ -14,11 +14,10 @@ from kds_cdc.backends.state.batches import EXPIRED
 from kds_cdc.backends.state.leases import PROMOTION
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.batches import Layer, now
-from kds_cdc.catalog.lake import INDEX_PREFIX
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import ObjectsDeniedError
 from kds_cdc.operations.common.turns import holding
-from kds_cdc.operations.housekeeping.chore import Chore
+from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.support import iceberg, interruptions, pointers
 from kds_cdc.support.batching import within
 
@@ -33,57 +32,57 @@ _LAST_TENANT = "orphans/last-tenant"
 _LAST_BOOKKEEPING = "orphans/last-bookkeeping"
 
 
-def delete(chore: Chore) -> None:
-    state = chore.backends.state
+def delete(context: TaskContext) -> None:
+    state = context.backends.state
     # To an empty state store, or the wrong one, every object would look like an orphan.
     if not state.promotion_log.ledgers():
         return
     tenants = state.tenants.all()
-    suspects = {one: moment for one, moment in interruptions.suspects(state).items() if moment <= chore.settled_by}
+    suspects = {one: moment for one, moment in interruptions.suspects(state).items() if moment <= context.settled_by}
     for tenant_id, failed_at in suspects.items():
-        is_done = tenant_id not in tenants or _of_tenant(chore, tenants[tenant_id]) is not None
-        if is_done and not chore.dry_run:
+        is_done = tenant_id not in tenants or _of_tenant(context, tenants[tenant_id]) is not None
+        if is_done and not context.dry_run:
             interruptions.clear_suspect(state, tenant_id, failed_at)
-    if not chore.dry_run:  # a removed tenant has no next export
+    if not context.dry_run:  # a removed tenant has no next export
         interruptions.finish_exports(state, interruptions.unfinished_exports(state) - state.tenants.all().keys())
-    _in_turn(chore, {one: tenant for one, tenant in tenants.items() if one not in suspects})
-    _raw(chore, tenants)
-    _bookkeeping(chore)
+    _in_turn(context, {one: tenant for one, tenant in tenants.items() if one not in suspects})
+    _raw(context, tenants)
+    _bookkeeping(context)
 
 
-def _in_turn(chore: Chore, tenants: Mapping[str, Tenant]) -> None:
-    notes, room = chore.backends.state.notes, OBJECTS_IN_TURN
+def _in_turn(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
+    notes, room = context.backends.state.notes, OBJECTS_IN_TURN
     last = notes.get(_LAST_TENANT, "")
     for tenant_id in sorted(tenants, key=lambda one: (one <= last, one)):
         if room <= 0:
             break
-        room -= max(_of_tenant(chore, tenants[tenant_id]) or 0, _LEAST_OF_A_TENANT)
-        if not chore.dry_run:
+        room -= max(_of_tenant(context, tenants[tenant_id]) or 0, _LEAST_OF_A_TENANT)
+        if not context.dry_run:
             notes.put(_LAST_TENANT, tenant_id)
 
 
-def _of_tenant(chore: Chore, tenant: Tenant) -> int | None:
+def _of_tenant(context: TaskContext, tenant: Tenant) -> int | None:
     """Returns how many objects it listed, or None if the folders are denied."""
     try:
-        return _load_files(chore, tenant) + _exports(chore, tenant)
+        return _load_files(context, tenant) + _exports(context, tenant)
     except ObjectsDeniedError:
-        chore.counts["tenants_whose_folders_are_denied"] += 1
+        context.counts["tenants_whose_folders_are_denied"] += 1
         return None
 
 
-def _load_files(chore: Chore, tenant: Tenant) -> int:
-    listed = list(chore.backends.lake.walk([lake.load_prefix(tenant)]))
-    idle = set(_not_in_flight(chore, listed))
-    kept = chore.backends.state.batches.kept(Layer.NORMALIZED_LOAD, [tenant.tenant_id])
-    give_up(chore, "load_files", idle.difference(key for batch in kept for key in batch.objects))
+def _load_files(context: TaskContext, tenant: Tenant) -> int:
+    listed = list(context.backends.lake.walk([lake.load_prefix(tenant)]))
+    idle = set(_not_in_flight(context, listed))
+    kept = context.backends.state.batches.kept(Layer.NORMALIZED_LOAD, [tenant.tenant_id])
+    context.schedule_deletion("load_files", idle.difference(key for batch in kept for key in batch.objects))
     return len(listed)
 
 
-def _exports(chore: Chore, tenant: Tenant) -> int:
+def _exports(context: TaskContext, tenant: Tenant) -> int:
     """Only a day with several folders can have one that its pointer does not name."""
-    backends, store = chore.backends, chore.backends.lake
+    backends, store = context.backends, context.backends.lake
     listed = list(store.walk(lake.file_prefixes(tenant)))
-    idle, days = set(_not_in_flight(chore, listed)), defaultdict(list)
+    idle, days = set(_not_in_flight(context, listed)), defaultdict(list)
     given_up = backends.state.garbage.listed(found.key for found in listed)
     for key in (found.key for found in listed if found.key not in given_up):
         days[lake.partition(key, "entity"), lake.partition(key, "dt")].append(key)
@@ -100,57 +99,49 @@ def _exports(chore: Chore, tenant: Tenant) -> int:
         is_unfinished = tenant.tenant_id in interruptions.unfinished_exports(backends.state)
         unnamed = {key: successor for key, successor in unnamed.items() if not (is_unfinished or successor in running)}
     grace = backends.settings.export_grace_seconds if iceberg.readers_need_grace(backends) else 0
-    give_up(chore, "export_files", [*unnamed, *filter(lake.is_draft, idle)], grace)
+    context.schedule_deletion("export_files", [*unnamed, *filter(lake.is_draft, idle)], grace)
     if not store.is_remote:
         beside_pointers = store.walk([lake.pointer_prefix(tenant, table) for table in backends.catalog.curated])
-        give_up(chore, "drafts", _not_in_flight(chore, [one for one in beside_pointers if lake.is_draft(one.key)]))
+        context.schedule_deletion(
+            "drafts", _not_in_flight(context, [one for one in beside_pointers if lake.is_draft(one.key)])
+        )
     return len(listed)
 
 
-def _raw(chore: Chore, tenants: Mapping[str, Tenant]) -> None:
+def _raw(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
     """RAW is append-only and vast. Only the folders of failed batches are looked at, and each of them once."""
-    state = chore.backends.state
-    for failed in within(state.history.failed_promotions(chore.settled_by), _FOLDERS_AT_ONCE, lambda _: 1):
+    state = context.backends.state
+    for failed in within(state.history.failed_promotions(context.settled_by), _FOLDERS_AT_ONCE, lambda _: 1):
         mapped = (one for one in failed if one.link[1] in tenants)
         folders = [dirname(dirname(lake.raw_key(tenants[one.link[1]], "", one.id))) + "/" for one in mapped]
         folders += {f"{lake.UNDELIVERED_PREFIX}batch_id={one.id}/" for one in failed}
-        give_up(chore, "raw_files_of_failed_batches", (found.key for found in chore.backends.lake.walk(folders)))
-        if not chore.dry_run:
+        context.schedule_deletion(
+            "raw_files_of_failed_batches", (found.key for found in context.backends.lake.walk(folders))
+        )
+        if not context.dry_run:
             state.batches.change(failed, retired=EXPIRED)
 
 
-def _bookkeeping(chore: Chore) -> None:
+def _bookkeeping(context: TaskContext) -> None:
     """No failed batch leads to these: most are housekeeping's own files."""
-    state, store = chore.backends.state, chore.backends.lake
-    rest = timedelta(seconds=_BOOKKEEPING_GRACES * chore.backends.settings.housekeeping_grace_seconds)
+    state, store = context.backends.state, context.backends.lake
+    rest = timedelta(seconds=_BOOKKEEPING_GRACES * context.backends.settings.housekeeping_grace_seconds)
     if (last := state.notes.get(_LAST_BOOKKEEPING)) and abs(now() - datetime.fromisoformat(last)) < rest:
         return
-    prefixes = [lake.LEDGER_PREFIX, lake.ARCHIVE_PREFIX, INDEX_PREFIX, "manifests/"]
-    listed = set(_not_in_flight(chore, list(store.walk(prefixes))))
-    with holding(chore.backends, PROMOTION):  # a pass that promotes nothing writes a ledger, and has no batch
+    prefixes = [lake.LEDGER_PREFIX, lake.ARCHIVE_PREFIX, lake.INDEX_PREFIX, "manifests/"]
+    listed = set(_not_in_flight(context, list(store.walk(prefixes))))
+    with holding(context.backends, PROMOTION):  # a pass that promotes nothing writes a ledger, and has no batch
         known = {lake.ledger_key(ledger.batch_id) for ledger in state.promotion_log.ledgers()} | state.index_files()
-    give_up(chore, "bookkeeping_files", listed.difference(known, state.history.archive_keys()))
-    if not chore.dry_run:
+    context.schedule_deletion("bookkeeping_files", listed.difference(known, state.history.archive_keys()))
+    if not context.dry_run:
         state.notes.put(_LAST_BOOKKEEPING, now().isoformat())
 
 
-def _not_in_flight(chore: Chore, listed: Sequence[Listed]) -> Iterator[str]:
+def _not_in_flight(context: TaskContext, listed: Sequence[Listed]) -> Iterator[str]:
     """A key that names no batch could be any running one's, if it is new enough."""
-    running = chore.backends.state.batches.running()
+    running = context.backends.state.batches.running()
     since = min(running.values(), default=None)
-    for found in filter(chore.is_settled, listed):
+    for found in filter(context.is_settled, listed):
         batch_id = lake.partition(found.key, "batch_id")
         if batch_id not in running and (batch_id or not since or found.modified_at < since.replace(microsecond=0)):
             yield found.key
-
-
-def give_up(chore: Chore, name: str, keys: Iterable[str], after_seconds: float = 0) -> None:
-    """Have objects deleted, and count them under `name`."""
-    state, orphans = chore.backends.state, set(keys)
-    if orphans:
-        orphans -= state.garbage.listed(orphans)
-        chore.counts[name] += len(orphans)
-        if not chore.dry_run:
-            with state.transaction():
-                chore.lease.check()
-                state.garbage.add(orphans, after_seconds)

@@ -29,7 +29,7 @@ from kds_cdc.operations.common import raw_zones
 from kds_cdc.operations.common.raw_zones import Zone
 from kds_cdc.operations.common.turns import in_turn
 from kds_cdc.operations.housekeeping import superseded
-from kds_cdc.operations.housekeeping.chore import Chore, days_ago
+from kds_cdc.operations.housekeeping.context import TaskContext, days_ago
 from kds_cdc.scheduling.probe import NOBODY
 from kds_cdc.scheduling.replay_sources import in_window
 from kds_cdc.support import migration, stored_files, warehouse_tables
@@ -43,11 +43,11 @@ _DROPPED = Table(
 )
 
 
-def drop_superseded(chore: Chore) -> None:
+def drop_superseded(context: TaskContext) -> None:
     """An hour is visited as it passes the age. It is visited again for what has been superseded since, but only once
     in each further period, or a customer who returns would cost the rewriting of an object.
     """
-    backends, state, days = chore.backends, chore.backends.state, chore.backends.settings.raw_days
+    backends, state, days = context.backends, context.backends.state, context.backends.settings.raw_days
     if days is None or state.declarations.backfill(1) or state.declarations.digest() != backends.catalog.digest:
         return
     horizon = min(id_at(days_ago(days)), state.landing.first_pending_id() or "z")
@@ -55,40 +55,42 @@ def drop_superseded(chore: Chore) -> None:
     again = {hour: at for hour, at in state.rewrites.requested(Rewrite.SUPERSEDED).items() if at <= asked_by}
     for day, own in groupby(again, lambda hour: hour[:8]):
         names = list(own)
-        if _drop(chore, day, names, horizon):
+        if _drop(context, day, names, horizon):
             state.rewrites.finish(Rewrite.SUPERSEDED, {name: again[name] for name in names})
     ids = (rows[0].id for rows in state.landing.hours(start, horizon) if rows and rows[0].id < horizon)
     for day, own in groupby(map(hour_of, ids), lambda hour: hour[:8]):
         names = list(own)
-        is_whole = _drop(chore, day, names, horizon)
-        if not chore.dry_run:
+        is_whole = _drop(context, day, names, horizon)
+        if not context.dry_run:
             state.rewrites.request(Rewrite.SUPERSEDED, [] if is_whole else names)
             state.notes.put(RETAINED_FROM, min(f"{day}T24", hour_of(horizon)))
 
 
-def _drop(chore: Chore, day: str, hours: Sequence[str], horizon: str) -> bool:
+def _drop(context: TaskContext, day: str, hours: Sequence[str], horizon: str) -> bool:
     """Drop the superseded messages of some hours of one day. False in a dry run, or if a tenant has failed."""
-    zone, visited, failed = Zone.landing(chore.backends), set[tuple[str, str]](), set[str]()
-    for hour, piece, dropped in _landing_pieces(chore, zone, hours, horizon):
-        chore.counts["messages_dropped"] += dropped.height
-        if chore.dry_run:
+    zone, visited, failed = Zone.landing(context.backends), set[tuple[str, str]](), set[str]()
+    for hour, piece, dropped in _landing_pieces(context, zone, hours, horizon):
+        context.counts["messages_dropped"] += dropped.height
+        if context.dry_run:
             continue
         # One visit covers the whole day of a store's table.
         named = dropped.select("store", "table").drop_nulls().unique().iter_rows()
         new = {(store, table) for store, table in named if store not in failed} - visited
-        failed |= _visit_tenants(chore, new, day, horizon)
+        failed |= _visit_tenants(context, new, day, horizon)
         visited |= new
         finished = dropped.filter(~pl.col("store").is_in(list(failed)).fill_null(False))
-        raw_zones.note_sizes(chore.backends, hour, zone.replace(chore.lease, piece, piece.clear(), finished))
-    chore.counts["tenants_left_for_later"] += len(failed)
-    return not (chore.dry_run or failed)
+        raw_zones.note_sizes(context.backends, hour, zone.replace(context.lease, piece, piece.clear(), finished))
+    context.counts["tenants_left_for_later"] += len(failed)
+    return not (context.dry_run or failed)
 
 
-def _visit_tenants(chore: Chore, stores_and_tables: Collection[tuple[str, str]], day: str, horizon: str) -> set[str]:
+def _visit_tenants(
+    context: TaskContext, stores_and_tables: Collection[tuple[str, str]], day: str, horizon: str
+) -> set[str]:
     """Drop the day's superseded messages from these stores' history and RAW. Returns the tenants that failed."""
     if not stores_and_tables:
         return set()
-    backends, tables = chore.backends, defaultdict(set)
+    backends, tables = context.backends, defaultdict(set)
     for store, table in stores_and_tables:
         tables[store].add(table)
     tenants, failed = backends.state.tenants.all(), set[str]()
@@ -97,28 +99,30 @@ def _visit_tenants(chore: Chore, stores_and_tables: Collection[tuple[str, str]],
             with in_turn(backends, some) as leases:
                 for lease in leases:
                     leased = {tenants[one]: tables[one] for one in lease.names}
-                    failed |= _try_tenants(chore, lease, database, leased, day, horizon)
+                    failed |= _try_tenants(context, lease, database, leased, day, horizon)
     return failed
 
 
 def _try_tenants(
-    chore: Chore, lease: Lease, database: str, tables: dict[Tenant, set[str]], day: str, horizon: str
+    context: TaskContext, lease: Lease, database: str, tables: dict[Tenant, set[str]], day: str, horizon: str
 ) -> set[str]:
     """Returns the tenants that failed. If the group fails, each is tried alone, so that none holds the others up."""
     try:
-        _drop_in_tenants(chore, lease, database, tables, day, horizon)
+        _drop_in_tenants(context, lease, database, tables, day, horizon)
     except (DeniedError, MissingObjectError, StatementError):
         if len(tables) == 1:
             return {tenant.tenant_id for tenant in tables}
-        return set().union(*(_try_tenants(chore, lease, database, {one: tables[one]}, day, horizon) for one in tables))
+        return set().union(
+            *(_try_tenants(context, lease, database, {one: tables[one]}, day, horizon) for one in tables)
+        )
     return set()
 
 
 def _landing_pieces(
-    chore: Chore, zone: Zone, hours: Sequence[str], horizon: str
+    context: TaskContext, zone: Zone, hours: Sequence[str], horizon: str
 ) -> Iterator[tuple[Hour, pl.DataFrame, pl.DataFrame]]:
     """Each piece, and what may be dropped of it."""
-    backends = chore.backends
+    backends = context.backends
     for hour in (one for one in listing.hours(backends, hours[0], hours[-1]) if one.name in hours):
         unpromoted = {one.key for one in hour.registered if not one.promoted_by}
         keys = {one.key for one in hour.registered} - unpromoted
@@ -128,20 +132,20 @@ def _landing_pieces(
 
 
 def _drop_in_tenants(
-    chore: Chore, lease: Lease, database: str, tables: dict[Tenant, set[str]], day: str, horizon: str
+    context: TaskContext, lease: Lease, database: str, tables: dict[Tenant, set[str]], day: str, horizon: str
 ) -> None:
-    zone = Zone.tenant_raw(chore.backends)
-    files = [file for tenant, own in tables.items() for file in _raw_files(chore, tenant, own, day)]
+    zone = Zone.tenant_raw(context.backends)
+    files = [file for tenant, own in tables.items() for file in _raw_files(context, tenant, own, day)]
     for piece in zone.pieces(files):
-        dropped = superseded.in_tenant_raw(chore.backends, piece.filter(pl.col("landing_id") < horizon))
-        _drop_history(chore, lease, database, dropped)
-        zone.replace(chore.lease, piece, piece.clear(), dropped)
-        chore.counts["raw_records_dropped"] += dropped.height
+        dropped = superseded.in_tenant_raw(context.backends, piece.filter(pl.col("landing_id") < horizon))
+        _drop_history(context, lease, database, dropped)
+        zone.replace(context.lease, piece, piece.clear(), dropped)
+        context.counts["raw_records_dropped"] += dropped.height
 
 
-def _raw_files(chore: Chore, tenant: Tenant, tables: Collection[str], day: str) -> list[tuple[str, int]]:
+def _raw_files(context: TaskContext, tenant: Tenant, tables: Collection[str], day: str) -> list[tuple[str, int]]:
     """Those of the day, and of later passes that took its messages. A listing also finds what a replay has replaced."""
-    backends, start = chore.backends, datetime.strptime(day, "%Y%m%d")
+    backends, start = context.backends, datetime.strptime(day, "%Y%m%d")
     kept = backends.state.batches.kept(Layer.TENANT_RAW, [tenant.tenant_id])
     files = stored_files.of(backends.lake, in_window(kept, Window(start, start + timedelta(days=1))))
     folder = lake.raw_days_prefix(tenant) + lake.day_folder(day)
@@ -149,9 +153,9 @@ def _raw_files(chore: Chore, tenant: Tenant, tables: Collection[str], day: str) 
     return [(key, size) for key, size in files.items() if lake.partition(key, "entity") in tables]
 
 
-def _drop_history(chore: Chore, lease: Lease, database: str, records: pl.DataFrame) -> None:
+def _drop_history(context: TaskContext, lease: Lease, database: str, records: pl.DataFrame) -> None:
     """The versions to delete travel as a load file."""
-    backends = chore.backends
+    backends = context.backends
     entities = {name: one for name, one in backends.catalog.entities.items() if one.history}
     staged = backends.state.batches.positions(Layer.STAGING, lease.names)
     records = records.filter(pl.col("table").is_in(list(entities)), pl.col("tenant_id").is_in(list(staged)))

@@ -18,19 +18,19 @@ from kds_cdc.operations.housekeeping import (
     orphans,
     retention,
 )
-from kds_cdc.operations.housekeeping.chore import Chore
+from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.operations.privacy.completion import Completion
 
 
-def _complete_erasures(chore: Chore) -> None:
+def _complete_erasures(context: TaskContext) -> None:
     """A tenant that it cannot get through to is a finding of `status`, and is tried again each time."""
-    completion = Completion(chore.backends, chore.lease, unobserved)
-    if not chore.dry_run:
-        chore.counts["tenants_unfinished"] += len(completion.run())
-        chore.counts.update(completion.counts)
+    completion = Completion(context.backends, context.lease, unobserved)
+    if not context.dry_run:
+        context.counts["tenants_unfinished"] += len(completion.run())
+        context.counts.update(completion.counts)
 
 
-TASKS: dict[str, Callable[[Chore], None]] = {
+TASKS: dict[str, Callable[[TaskContext], None]] = {
     "landing": compaction.compact,
     "erasures": _complete_erasures,
     "retention": retention.drop_superseded,
@@ -56,9 +56,9 @@ def housekeep(
     for name in (name for name in TASKS if name in tasks):
         try:
             with holding(backends, MAINTENANCE) as lease:
-                chore = Chore(backends, lease, settled, dry_run, Counter())
-                TASKS[name](chore)
-            done[name] = dict(+chore.counts)
+                context = TaskContext(backends, lease, settled, dry_run, Counter())
+                TASKS[name](context)
+            done[name] = dict(+context.counts)
         except Exception as error:
             failures.append(f"The task {name} failed: {describe(error)}")
     if not dry_run:

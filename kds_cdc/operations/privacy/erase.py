@@ -9,7 +9,7 @@ from kds_cdc.catalog.decisions import Decision
 from kds_cdc.catalog.entities import MAX_GUID_LENGTH
 from kds_cdc.errors import InputError
 from kds_cdc.kitchen.entities import CUSTOMERS
-from kds_cdc.layers.landing_raw import landing
+from kds_cdc.operations.common import decisions
 from kds_cdc.operations.common.turns import MAINTENANCE, holding
 from kds_cdc.operations.privacy import search
 from kds_cdc.operations.privacy.completion import Completion
@@ -59,7 +59,5 @@ def erase(backends: Backends, found: Found, observer: Observer, reason: str | No
     decision = Decision(action="erase", subjects=sum(map(len, rows.values())), reason=reason, erased_rows=rows)
     with holding(backends, MAINTENANCE) as lease:
         Completion(backends, lease, observer).run()  # whatever earlier decisions still need
-        landed = landing.decide(backends, decision)
-        observer([landed])
-        backends.state.obey(landed.id, decision)
+        observer([decisions.record(backends, decision)])
         return Completion(backends, lease, observer).run(found)

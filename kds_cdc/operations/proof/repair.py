@@ -7,6 +7,7 @@ version, and loses to every later one, whenever that arrives.
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from math import ceil
 
 import polars as pl
 
@@ -83,7 +84,7 @@ def refuse_partial(extract: Extract, repairs: Repairs, max_percent: float) -> No
             raise InputError(
                 f"{extract.path} lacks {gone:,} of the {staged:,} rows of store {tenant_id}, so it may be cut short or"
                 f" filtered. Nothing was changed. If the source has really lost them, give --max-deleted-percent"
-                f" {-(-gone * 100 // staged)}."
+                f" {ceil(gone * 100 / staged)}."
             )
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
+from math import ceil
 
 _TICKS = 4
-_LABELS = 11
+_LABEL_CHARACTERS = 44
+"""About how many fit along an axis."""
 _TIME_STEPS = (15, 30, 60, 120, 300, 600, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200)
 
 
@@ -37,7 +39,7 @@ class Chart:
 
     @property
     def label_every(self) -> int:
-        return -(-len(self.marks) * max(len(mark.label) for mark in self.marks) // (4 * _LABELS)) or 1
+        return ceil(len(self.marks) * max(len(mark.label) for mark in self.marks) / _LABEL_CHARACTERS) or 1
 
 
 def number(value: float | None) -> str:
@@ -79,5 +81,5 @@ def _chart(
 ) -> Chart:
     highest = max(1, rule or 0, *(value or 0 for mark in marks for value in mark.values))
     step = step_of(highest / _TICKS)
-    top = int(-(-highest // step)) * step
+    top = ceil(highest / step) * step
     return Chart(marks, top, range(0, top + 1, step), spell, rule)

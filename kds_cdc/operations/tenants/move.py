@@ -10,7 +10,6 @@ from itertools import chain
 from pathlib import Path
 
 from kds_cdc.backends import Backends
-from kds_cdc.backends.objects import Listed
 from kds_cdc.backends.state.batches import EXPIRED, REPLACED
 from kds_cdc.backends.state.leases import PROMOTION, Lease
 from kds_cdc.catalog import lake
@@ -19,8 +18,8 @@ from kds_cdc.catalog.decisions import Decision
 from kds_cdc.catalog.tenants import TemplateDatabases, Tenant
 from kds_cdc.errors import InputError
 from kds_cdc.layers.tenant_raw import adoption, promotion
+from kds_cdc.operations.common import decisions
 from kds_cdc.operations.common.turns import MAINTENANCE, holding
-from kds_cdc.operations.health.quarantine import record
 from kds_cdc.operations.tenants import locations
 from kds_cdc.scheduling import replay
 from kds_cdc.scheduling.runner import STAGES
@@ -80,7 +79,7 @@ def move(backends: Backends, new: Tenant, observer: Observer) -> Failures:
         state.tenants.start_move(planned.leaves, new)
         if old != new:
             change = f"{old.tenant_id} from {old.company_id} in {old.database} to {new.company_id} in {new.database}"
-            record(backends, Decision(action="move", subjects=1, reason=change))
+            decisions.record(backends, Decision(action="move", subjects=1, reason=change))
         _copy_raw(backends, old, new)  # most of it, while the pipeline still runs
         promotion.promote(backends, observer)
 
@@ -137,7 +136,7 @@ def _copy_raw(backends: Backends, old: Tenant, new: Tenant) -> None:
         one for one in listed if not lake.is_draft(one.key) and lake.partition(one.key, "batch_id") not in unfinished
     ]
     for group in batching.within(wanted, _COPY_BYTES, lambda found: found.size):
-        keys = _keys(group)
+        keys = [found.key for found in group]
         store.put({_moved(key, old, new): data for key, data in zip(keys, store.get(keys), strict=True)})
 
 
@@ -166,7 +165,3 @@ def _empty(backends: Backends, lease: Lease, location: Tenant, new: Tenant) -> N
         locations.empty_folders(backends, lease, location)
     if location.database != new.database and backends.warehouse.exists(location.database):
         backends.warehouse.wipe_deleted(location.database, warehouse_tables.data_tables(backends.catalog))
-
-
-def _keys(listed: Iterable[Listed]) -> list[str]:
-    return [found.key for found in listed]

@@ -64,10 +64,15 @@ def copies(backends: Backends, tenant: Tenant, entity: Entity, row_key: str, *, 
             return {name: value for row in result.rows for name, value in zip(result.columns, row, strict=True)}
 
         if row := first_row(entity.staging_table, "*", "_key"):
-            facts = (row[name] for name in ("_batch_id", "_load_batch_id", "_op", "_position", "_deleted"))
-            batch_id, load_batch_id, op, position, deleted = facts
-            shown = row if contents else None
-            staged = Staged(entity.staging_table, batch_id, load_batch_id, op, position, deleted, shown)
+            staged = Staged(
+                entity.staging_table,
+                row["_batch_id"],
+                row["_load_batch_id"],
+                row["_op"],
+                row["_position"],
+                row["_deleted"],
+                row if contents else None,
+            )
         if row := first_row(own.table, f"curated_batch_id, is_deleted, {own.day} AS dt", own.key):
             curated = Curated(own.table, row["curated_batch_id"], row["is_deleted"], row["dt"].isoformat())
     return Copies(staged, curated, _exported(backends, tenant, entity, row_key, curated.day) if curated else None)

@@ -1,6 +1,6 @@
 """Every message about one row, wherever it has got to, and the batches that carried it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, zip_longest
@@ -15,7 +15,6 @@ from kds_cdc.backends.state.held import HeldMessage, MessageId
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.messages import Outcome
 from kds_cdc.debezium import events, order
-from kds_cdc.errors import MissingObjectError
 from kds_cdc.layers.landing_raw import landing
 from kds_cdc.layers.landing_raw.landing import MESSAGE
 from kds_cdc.operations.common import history
@@ -118,13 +117,12 @@ class Search:
             if record["outcome"] == Outcome.PROMOTED:
                 seen.passes.append((record["batch_id"], record["store"]))
 
-    def _ledgers(self, ids: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        try:
-            yield from zip(ids, self._backends.lake.get([lake.ledger_key(one) for one in ids]), strict=True)
-        except MissingObjectError:
-            self.complete = False
-            for one in ids if len(ids) > 1 else ():
-                yield from self._ledgers([one])
+    def _ledgers(self, ids: Sequence[str]) -> list[tuple[str, bytes]]:
+        """The id and contents of each ledger that exists."""
+        by_key = {lake.ledger_key(one): one for one in ids}
+        found = self._backends.lake.existing(list(by_key))
+        self.complete &= len(found) == len(by_key)
+        return [(by_key[key], data) for key, data in found.items()]
 
     def _search_held(self) -> None:
         state = self._backends.state

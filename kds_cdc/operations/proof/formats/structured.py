@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from kds_cdc.catalog.messages import MAX_BODY_BYTES
 from kds_cdc.errors import InputError
 from kds_cdc.operations.proof.formats.form import CHUNK_ROWS, Chunk
+from kds_cdc.support.batching import within
 
 _CHUNK_CHARACTERS = 16 << 20
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
@@ -22,16 +23,9 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def ndjson_chunks(path: Path, encoding: str | None) -> Iterator[Chunk]:
-    rows: list[dict[str, Any]] = []
-    size = 0
-    for line, row in _objects(path, encoding):
-        rows.append(row)
-        size += len(line)
-        if len(rows) >= CHUNK_ROWS or size >= _CHUNK_CHARACTERS:
-            yield _chunk(rows)
-            rows, size = [], 0
-    if rows:
-        yield _chunk(rows)
+    least = _CHUNK_CHARACTERS // CHUNK_ROWS
+    for lines in within(_objects(path, encoding), _CHUNK_CHARACTERS, lambda pair: max(len(pair[0]), least)):
+        yield _chunk([row for _, row in lines])
 
 
 def _objects(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:

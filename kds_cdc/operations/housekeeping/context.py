@@ -1,6 +1,7 @@
 """What each housekeeping task is given."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 
@@ -11,7 +12,7 @@ from kds_cdc.catalog.batches import now
 
 
 @dataclass(frozen=True)
-class Chore:
+class TaskContext:
     backends: Backends
     lease: Lease
     settled_by: datetime
@@ -22,6 +23,17 @@ class Chore:
     def is_settled(self, found: Listed) -> bool:
         """Whoever wrote it has had time to record it, and whoever read what it replaces has had time to finish."""
         return found.modified_at <= self.settled_by
+
+    def schedule_deletion(self, counter: str, keys: Iterable[str], after_seconds: float = 0) -> None:
+        """Put lake objects on the garbage list, and count those that were not on it yet."""
+        state = self.backends.state
+        if new := set(keys):
+            new -= state.garbage.listed(new)
+            self.counts[counter] += len(new)
+            if not self.dry_run:
+                with state.transaction():
+                    self.lease.check()
+                    state.garbage.add(new, after_seconds)
 
 
 def days_ago(days: float) -> datetime:
