@@ -30,7 +30,7 @@ def sqs_client(region: str | None = None) -> "SQSClient":
 
 
 def _config() -> Config:
-    """A new one each time, since botocore writes into it. The read timeout must outlast an SQS long poll."""
+    """A new object for each client, since botocore writes into it. The read timeout must outlast an SQS long poll."""
     return Config(connect_timeout=5, read_timeout=25, max_pool_connections=CONNECTIONS, retries={"mode": "standard"})
 
 

@@ -9,7 +9,7 @@ from kds_cdc.errors import InputError, UnavailableError, describe
 from kds_cdc.settings import Settings
 
 _LOGGERS = ("apprise", "urllib3.connection", "urllib3.connectionpool", "urllib3.poolmanager", "urllib3.util.retry")
-"""Each of these quotes URLs, in whole or in part."""
+"""These loggers quote URLs, in whole or in part, and so are silenced while an alert URL is in use."""
 
 
 class Channel:
@@ -32,7 +32,7 @@ class Channel:
             with _keeping_secret(self.name):
                 if service.notify(body, title, kind, body_format="text"):
                     return
-            raise UnavailableError(f"{self.name} did not take an alert. It will be tried again.")
+            raise UnavailableError(f"{self.name} did not accept an alert. It will be tried again.")
 
         return send
 

@@ -44,7 +44,7 @@ def demo(context: click.Context) -> None:
         enter_demo()
     home = Path(os.environ["KDS_CDC_HOME"])
     _prepare(home)
-    # Not even the demo's own settings file may send invented orders to another back end.
+    # Not even a setting in the demo's own file may send invented orders to a real back end.
     embedded = {name: None for name in Settings.model_fields if name.endswith("_url")}
     backends = Backends(Settings.load().model_copy(update={**embedded, "home": home}))
     ingested = home / "capture-ingested"

@@ -14,11 +14,11 @@ from kds_cdc.cli.output import load_backends, say
 from kds_cdc.errors import InputError
 
 _HOST = "127.0.0.1"
-_OURS = "kds_cdc.definitions"
+_DEFINITIONS = "kds_cdc.definitions"
 
 
 def _code_location(text: str) -> dict[str, dict[str, str]]:
-    """An entry of Dagster's workspace file. The code is found here, but only Dagster's own process for it runs it."""
+    """An entry of Dagster's workspace file. The code is only located here: Dagster imports it in its own process."""
     if text.endswith(".py") and (path := Path(text).expanduser().resolve()).is_file():
         place = {"relative_path": str(path), "working_directory": str(path.parent)}
         return {"python_file": place | {"location_name": f"{path.parent.name}.{path.stem}"}}
@@ -76,7 +76,7 @@ def dev(context: click.Context, port: int, locations: Sequence[dict[str, dict[st
 
 def _write_workspace(path: Path, locations: Sequence[dict[str, dict[str, str]]]) -> Path:
     """Each location has a process of its own, so an error in the user's code does not stop the sensors."""
-    entries = [_code_location(_OURS), *locations]
+    entries = [_code_location(_DEFINITIONS), *locations]
     names = [place["location_name"] for entry in entries for place in entry.values()]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two code locations would be named {repeated[0]}. Give each --code once, or rename a file.")

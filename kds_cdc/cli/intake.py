@@ -43,7 +43,7 @@ def intake(until_empty: bool, queue_url: str | None, as_json: bool) -> None:
 
     def on_signal(number: int, frame: object) -> None:
         stop.set()
-        signal.signal(number, signal.SIG_DFL)  # a second one kills, which loses nothing either
+        signal.signal(number, signal.SIG_DFL)  # a second signal kills the process, which loses no message either
 
     previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     warnings = logging.StreamHandler()

@@ -54,7 +54,7 @@ def list_(limit: int, as_json: bool, **filters: Any) -> None:
     state, selection = load_backends().state, Selection(**filters)
     groups, messages = summary(state, selection), listing(state, selection, limit)
     if as_json:
-        print_json({"total": _total(groups), "groups": _described(groups), "messages": messages})
+        print_json({"total": _total(groups), "groups": _with_guidance(groups), "messages": messages})
         return
     if not groups:
         say(f"No message is selected ({selection})." + ("" if selection.waiting else " Some may be --waiting."))
@@ -107,7 +107,7 @@ def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) ->
     if not as_json:
         say(f"Redrove {_total(groups):,} message(s); {_total(held):,} are held again.")
         _print_groups(held)
-    result = {"selected": _total(groups), "still_held": _described(held), "dry_run": False}
+    result = {"selected": _total(groups), "still_held": _with_guidance(held), "dry_run": False}
     report(backends, rows, failures, as_json=as_json, result=result)
 
 
@@ -157,13 +157,13 @@ def _total(groups: "Sequence[HeldGroup]") -> int:
     return sum(group.messages for group in groups)
 
 
-def _described(groups: "Sequence[HeldGroup]") -> list[dict[str, Any]]:
+def _with_guidance(groups: "Sequence[HeldGroup]") -> list[dict[str, Any]]:
     return [group._asdict() | {"guidance": GUIDANCE[group.cause]} for group in groups]
 
 
 def _print_plan(verb: str, groups: "Sequence[HeldGroup]", dry_run: bool, as_json: bool) -> None:
     if as_json:
-        print_json({"selected": _total(groups), "groups": _described(groups), "dry_run": dry_run})
+        print_json({"selected": _total(groups), "groups": _with_guidance(groups), "dry_run": dry_run})
         return
     _print_groups(groups)
     say(f"Would {verb} {_total(groups):,} message(s). Nothing was changed." if groups else "No message is selected.")

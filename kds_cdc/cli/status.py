@@ -40,7 +40,7 @@ def status(as_json: bool, as_metrics: bool, check: bool, notify: bool, max_lag: 
         raise click.UsageError("Choose --json or --prometheus.")
     try:
         backends = load_backends()
-        found = _notified(backends, max_lag) if notify else operation.status(backends, max_lag)
+        found = _notify(backends, max_lag) if notify else operation.status(backends, max_lag)
     except KdsError as error:
         if not check:
             raise
@@ -61,8 +61,8 @@ def status(as_json: bool, as_metrics: bool, check: bool, notify: bool, max_lag: 
         raise SystemExit(found.health.severity)
 
 
-def _notified(backends: "Backends", max_lag: float | None) -> "Status":
-    """A delivery that failed is only a warning, since the next call tries it again. A wrong setting is an error."""
+def _notify(backends: "Backends", max_lag: float | None) -> "Status":
+    """Send the alerts. A failed delivery is only a warning, since the next call repeats it. A wrong setting fails."""
     from kds_cdc.operations.health.alerts import notify
 
     result = notify(backends, max_lag)

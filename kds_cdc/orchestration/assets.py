@@ -15,7 +15,7 @@ from kds_cdc.orchestration.partitions import start_of
 from kds_cdc.orchestration.runs import perform
 
 REPLAY_JOB = "replay_tenants"
-"""It replays by its name, because Dagster does not give a job's own config to every run over a partition range."""
+"""A run of this job always replays. Dagster does not give a job's own config to every run over a partition range."""
 
 
 class LayerConfig(dg.Config):
@@ -74,7 +74,7 @@ def tenant_layers(
 
 
 def _stuck_above(backends: Backends, keys: Sequence[str], layers: Sequence[Layer]) -> Failures:
-    """A tenant that fails in a higher layer gives these nothing to do, and yet they are not whole."""
+    """The tenants that fail above these layers. The layers have nothing to do for them, but must not turn green."""
     failing, chosen = backends.state.tenants.failing(), set(keys)
     return {
         one.tenant_id: failing[one.tenant_id].error

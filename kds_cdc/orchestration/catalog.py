@@ -14,7 +14,7 @@ from kds_cdc.orchestration.partitions import HOURS, TENANTS
 from kds_cdc.settings import Settings
 
 FRESHNESS = dg.FreshnessPolicy.time_window(fail_window=timedelta(hours=48), warn_window=timedelta(hours=24))
-"""Kitchens close for the night. A message that is late by minutes is a finding of the `status` check."""
+"""This lax because kitchens close for the night. The `status` check reports messages that are minutes late."""
 
 _DESCRIPTIONS = {
     Layer.LANDING_RAW: (
@@ -64,7 +64,7 @@ def _tables(layer: Layer, catalog: Catalog) -> list[str]:
 
 
 def _columns(layer: Layer, catalog: Catalog) -> Mapping[str, Described]:
-    """An asset has one column list, for several tables. Loading definitions reads no state, so no source's types."""
+    """One list for all of the layer's tables. Loading definitions reads no state, so source types are not known."""
     if layer is Layer.STAGING:
         return METADATA | {f"history.{name}": one for name, one in HISTORY.items() if name not in METADATA}
     if layer not in (Layer.CURATED, Layer.EXPORT):

@@ -16,7 +16,7 @@ from kds_cdc.orchestration.remedies import launch_link
 from kds_cdc.orchestration.runs import TIME_LIMIT, safe_errors
 
 SCHEDULED_DAYS = 2
-"""Twice the schedule's interval, so that what falls across one run is whole in the next."""
+"""Twice the schedule's interval, so that a row's changes on both sides of one run are all read by the next."""
 
 
 _SPECS = [dg.AssetCheckSpec(check.name, asset=check.layer.value, description=check.promise) for check in CHECKS]
@@ -34,7 +34,7 @@ class CheckConfig(dg.Config):
 def run_checks(
     context: dg.AssetCheckExecutionContext, config: CheckConfig, backends: dg.ResourceParam[Backends]
 ) -> Iterator[dg.AssetCheckResult]:
-    """Each check covers every tenant. Dagster adds them to any run of their assets, where they stand aside."""
+    """Each check covers every tenant. Dagster adds the checks to any run of their assets, which skips them."""
     if context.job_def.asset_layer.selected_asset_keys:
         return
     selected = {key.name for key in context.selected_asset_check_keys}

@@ -27,7 +27,7 @@ def verdict(backends: Backends) -> dg.AssetCheckResult:
     """The metadata is plain text, since a store's name is the user's own, and the UI would render Markdown."""
     try:
         found, labels = status(backends).findings, backends.state.tenants.labels()
-    except Exception as error:  # or the last verdict would stay on show
+    except Exception as error:  # otherwise the UI would go on showing the last verdict
         found, labels = [unreadable(describe(error))], {}
     metadata: dict[str, Any] = {}
     for finding in found:
@@ -52,7 +52,7 @@ def verdict(backends: Backends) -> dg.AssetCheckResult:
 
 
 def show_findings(backends: Backends, instance: dg.DagsterInstance) -> None:
-    """Record the verdict, unless it is the one on show."""
+    """Record the verdict, unless the UI already shows the same one."""
     new, old = verdict(backends), last_verdict(instance, STATUS_CHECK.key)
     if not old or (old.description, dict(old.metadata)) != (new.description, dict(new.metadata)):
         facts = {name: getattr(new, name) for name in ("passed", "severity", "description", "metadata")}
@@ -66,7 +66,7 @@ def _headline(finding: Finding) -> str:
 
 
 def _advice(finding: Finding) -> str:
-    """For quarantined messages the command shows what to mend. A redrive is what follows."""
+    """The text to make a launch link from. For quarantined messages the link is to a redrive, which follows the fix."""
     if finding.name == Outcome.QUARANTINED:
         return "kds-cdc quarantine redrive" + "".join(f" --cause {cause}" for cause in finding.causes)
     return f"`{finding.command}` {finding.text}"

@@ -12,9 +12,9 @@ _COMMAND = re.compile(r"kds-cdc ([^`]+)")
 
 
 def launch_link(advice: str, stores: Sequence[str] = ()) -> str:
-    """Markdown that opens the launchpad, filled in, for the first command in `advice` that has a job, or else nothing.
+    """A Markdown link to the launchpad, filled in for the first command in `advice` that has a job, or else "".
 
-    `stores` stand for STORE_GUID.
+    `stores` take the place of STORE_GUID in the command.
     """
     for command in _COMMAND.findall(advice):
         if found := _job(command.split(), stores):

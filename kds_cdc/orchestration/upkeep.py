@@ -15,7 +15,7 @@ from kds_cdc.orchestration.runs import TIME_LIMIT, perform, safe_errors
 
 PRUNING = "dagster"
 DAILY_TASKS = ("orphans", PRUNING)
-"""They read the whole lake or the whole event log. The others run every hour."""
+"""These list many folders of the lake, or read the whole event log. The other tasks run every hour."""
 DAILY_HOUR = 8
 """In UTC, when American kitchens are closed."""
 
@@ -107,14 +107,15 @@ class HousekeepingConfig(dg.Config):
 def keep_house(
     backends: Backends, instance: dg.DagsterInstance, tasks: list[str], *, dry_run: bool
 ) -> dict[str, dict[str, int]]:
-    """The named tasks, or all if none is named."""
+    """Run the named housekeeping tasks, or all if none is named. Returns each task's counts."""
     from kds_cdc.operations.housekeeping.tasks import TASKS, housekeep
 
     known = [*TASKS, PRUNING]
     if unknown := [task for task in tasks if task not in known]:
         raise InputError(f"{unknown[0][:80]!r} is not a task. Choose from: {', '.join(known)}.")
     chosen, history, pruned = tasks or known, History(backends, instance), {}
-    if not dry_run:  # before landing rows are joined, and batches archived
+    # Dagster must have the batches before housekeeping joins or archives them
+    if not dry_run:
         history.record()
     try:
         done = housekeep(backends, chosen, dry_run=dry_run)

@@ -1,4 +1,4 @@
-"""The schemas through which a company's readers see its own rows. `grant` makes them, and migrations keep them up."""
+"""The schemas through which a company's readers see its own rows. `grant` makes them, and migrations update them."""
 
 import hashlib
 import re
@@ -14,7 +14,7 @@ _NAME_LENGTH = 40
 
 
 def company_schema(company_id: str, shared: str = "curated") -> str:
-    """No two companies share one: an id that would lose something in the name gets a digest of itself."""
+    """The name of a company's schema. It is unique: an id that the name cannot spell exactly gets a hash added."""
     name = _PREFIXES[shared] + re.sub(r"[^a-z0-9]", "_", company_id.lower())[:_NAME_LENGTH]
     if _PLAIN_ID.fullmatch(company_id) and len(company_id) <= _NAME_LENGTH:
         return name
@@ -22,7 +22,7 @@ def company_schema(company_id: str, shared: str = "curated") -> str:
 
 
 def shown(existing: Mapping[str, Collection[str]], shared: str) -> list[str]:
-    """The tables and views of a shared schema that a company gets a view of. One with `$` has been superseded."""
+    """The tables and views of a shared schema that a company gets a view of, without the old ones named with `$`."""
     names = (name for name, columns in existing.items() if "company_id" in columns and _PLAIN_TABLE.fullmatch(name))
     return sorted(name.removeprefix(f"{shared}.") for name in names if name.startswith(f"{shared}."))
 
@@ -48,20 +48,20 @@ def present(session: Session, schema: str) -> list[str]:
 
 def bound(session: Session) -> set[str]:
     """The companies' views on PostgreSQL. It binds them to their tables, so they change with the shared views."""
-    return {f"{schema}.{name}" for schema in _barriers(session) for name in present(session, schema)}
+    return {f"{schema}.{name}" for schema in _company_schemas(session) for name in present(session, schema)}
 
 
 def wanted(session: Session, existing: Mapping[str, Collection[str]]) -> dict[str, str]:
-    """What `bound` should be, for `Session.set_views`."""
+    """The SELECT of each view that the companies should have on PostgreSQL, for `Session.set_views`."""
     return {
         f"{schema}.{name}": select(session, company_id, shared, name)
-        for schema, (company_id, shared) in _barriers(session).items()
+        for schema, (company_id, shared) in _company_schemas(session).items()
         for name in shown(existing, shared)
     }
 
 
-def _barriers(session: Session) -> dict[str, tuple[str, str]]:
-    """Each schema's company and shared schema. Its comment names the company, whose tenants may all have left."""
+def _company_schemas(session: Session) -> dict[str, tuple[str, str]]:
+    """On PostgreSQL, each company schema's company and shared schema. The company is read from the schema's comment."""
     if not session.has_barrier_views:
         return {}
     return {
@@ -73,7 +73,10 @@ def _barriers(session: Session) -> dict[str, tuple[str, str]]:
 
 
 def follow(session: Session, company_ids: Iterable[str], existing: Existing, dropped: Collection[str]) -> None:
-    """On Redshift. The schemas' default privileges give a new view to the readers."""
+    """On Redshift, add and drop the companies' views as the shared tables have changed.
+
+    The schemas' default privileges grant a new view to the readers.
+    """
     schemas = {name for (name,) in session.rows("SELECT nspname FROM pg_namespace")}
     for company_id, shared in ((company_id, shared) for company_id in company_ids for shared in _PREFIXES):
         if (schema := company_schema(company_id, shared)) in schemas:

@@ -1,7 +1,7 @@
 """Keeps the Iceberg tables equal to what the export's pointers name. Without the setting, nothing imports PyIceberg.
 
-All changes are made under one lease, after the pointers have been switched and before the replaced files are given
-up. So whoever holds it may register what any tenant's pointers name: an export that is under way commits afterwards.
+Every change is made under one lease, after the pointers are switched and before the replaced files are deleted. So the
+lease's holder may register whatever any tenant's pointers name: an export that is under way commits after it.
 """
 
 import logging
@@ -31,7 +31,7 @@ _EVERYONE = "~"
 """Sorts after every tenant's id."""
 _LEASE = "/iceberg"
 _NOTES = "iceberg/"
-"""For each table, the `lake` and `catalog` that we last kept it in, and its `uuid` while it has missed no export."""
+"""Each table's note has the `lake` and `catalog` that it was last kept in, and its `uuid` until it misses an export."""
 _GETS_AT_ONCE = 32
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def readers_need_grace(backends: Backends) -> bool:
 
 
 def check_catalog(backends: Backends) -> str:
-    """For `doctor`: how the tables stand. Raises a `KdsError` that names what is wrong, and changes no table."""
+    """For `doctor`: how many tables are registered. Raises a `KdsError` that names any fault, and changes no table."""
     with opened(backends) as tables:
         names = backends.catalog.curated
         ready = sum(bool((table := tables.existing(name)) and is_complete(table)) for name in names)
@@ -80,7 +80,7 @@ def catch_up(backends: Backends) -> None:
         for name in sorted(behind):
             with opened(backends) as tables:
                 tables.replace(name, (), ())
-            time.sleep(0.1)  # a sweep that waits for the lease looks twice as often
+            time.sleep(0.1)  # lets a waiting sweep take the lease, for which it polls twice in this time
 
 
 @contextmanager
@@ -103,7 +103,7 @@ class Tables:
         self._backends, self._notes, self.catalog, self._lease = backends, backends.state.notes, catalog, lease
 
     def existing(self, name: str) -> "ExportTable | None":
-        """None also if its metadata is gone, or was in this lake before the lake moved."""
+        """The table, or None if there is none, its metadata is gone, or it describes this lake at its former URL."""
         from kds_cdc.backends.iceberg.lake_io import ElsewhereError
         from kds_cdc.backends.iceberg.table import ExportTable
 
@@ -136,11 +136,11 @@ class Tables:
         return ExportTable(self.catalog, self.catalog.create(name, layout_of_columns(columns)), None)
 
     def replace(self, name: str, scopes: Iterable[Scope], files: Iterable[ExportFile], *leases: Lease) -> None:
-        """One commit, which also takes a table that is behind a step further."""
+        """Replace the files within `scopes` in one commit. A table that is behind also takes some earlier exports."""
         table = self.get(name)
-        earlier = self._next_tenants(name, table)
+        earlier = self._register_next_tenants(name, table)
         own = (file for file in files if lake.partition(file.key, "tenant_id") not in earlier)
-        with self.mending(name):
+        with self.recovering(name):
             table.replace([*scopes, *map(Scope, earlier)], [*own, *(one for all_ in earlier.values() for one in all_)])
         self.commit(name, table, *leases)
 
@@ -159,8 +159,8 @@ class Tables:
         self._notes.remove(_NOTES + name)
 
     @contextmanager
-    def mending(self, name: str) -> Iterator[None]:
-        """A table that has lost a manifest is registered again."""
+    def recovering(self, name: str) -> Iterator[None]:
+        """If a manifest turns out to be lost, fail, and have the next export register the table afresh."""
         try:
             yield
         except MissingObjectError as error:
@@ -172,7 +172,7 @@ class Tables:
         if self._notes.get(_NOTES + name) != note:
             self._notes.put(_NOTES + name, note)
 
-    def _next_tenants(self, name: str, table: "ExportTable") -> dict[str, list[ExportFile]]:
+    def _register_next_tenants(self, name: str, table: "ExportTable") -> dict[str, list[ExportFile]]:
         """The files of the next tenants that the table has yet to take, which then count as registered."""
         found: dict[str, list[ExportFile]] = {}
         tenants, room = {} if is_complete(table) else self._backends.state.tenants.all(), FILES_AT_ONCE
@@ -190,7 +190,10 @@ class Tables:
 
 
 def described(backends: Backends, days: Iterable[tuple[Mapping[str, int], int]]) -> list[ExportFile]:
-    """The files of one unload, from each day's sizes by key and its rows. They all have the first one's columns."""
+    """The files of one unload, given each day's file sizes by key and its number of rows.
+
+    All have the same columns. So only the first day's files are read, and those of any day with several files.
+    """
     written = [(sizes, rows) for sizes, rows in days if sizes]
     unknown = {key for n, (sizes, _) in enumerate(written) if not n or len(sizes) > 1 for key in sizes}
     read = {file.key: file for file in _read(backends, sorted(unknown))}
@@ -211,7 +214,7 @@ def _published(backends: Backends, tenant: Tenant, name: str) -> list[ExportFile
 
 
 def _read(backends: Backends, keys: list[str]) -> Iterator[ExportFile]:
-    """Leaves out a file that is missing or damaged, and one from 0.1.0, whose `dt` is a date until it is replaced."""
+    """Skips missing and damaged files, and those of release 0.1.0, which have `dt` as a date and not as text."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

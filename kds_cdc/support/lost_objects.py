@@ -1,4 +1,4 @@
-"""Raw objects that the state store names, and that something else has deleted. `status` uses it, so no Polars."""
+"""Raw objects that the state store names, and that something else has deleted. For `status`, it imports no Polars."""
 
 from collections.abc import Sequence
 from posixpath import dirname
@@ -14,7 +14,7 @@ from kds_cdc.support import stored_files
 
 _NOTE = "raw_missing"
 _KEYS_REMEMBERED = 1_000
-_GLANCE_ON_DISK, _GLANCE_REMOTELY = 200, 1
+_OLDEST_ON_DISK, _OLDEST_ON_S3 = 200, 1
 """How many of the oldest objects of landing, and as many batches of RAW, `status` looks for."""
 
 
@@ -37,7 +37,7 @@ def among(backends: Backends, rows: Sequence[Landed], batches: Sequence[Batch]) 
 
 
 def remember(backends: Backends, lost: Lost, *, is_all: bool = False) -> None:
-    """For `status`. Only a search of everything can say that what was missing before is no longer."""
+    """Store what a search has found, for `status`. Only a search of everything, `is_all`, replaces earlier results."""
     if is_all and not lost.keys:
         backends.state.notes.remove(_NOTE)
     elif lost.keys:
@@ -45,10 +45,10 @@ def remember(backends: Backends, lost: Lost, *, is_all: bool = False) -> None:
 
 
 def known(backends: Backends) -> Lost:
-    """What has been found, and a glance at the oldest objects, which an expiry rule takes first."""
+    """What earlier searches found, and a check of the oldest objects, which a lifecycle rule would delete first."""
     state, remembered = backends.state, _remembered(backends)
     try:
-        most = _GLANCE_REMOTELY if backends.lake.is_remote else _GLANCE_ON_DISK
+        most = _OLDEST_ON_S3 if backends.lake.is_remote else _OLDEST_ON_DISK
         oldest = among(backends, state.landing.oldest(most), state.batches.kept_raw_after(0, most)[0])
     except KdsError:  # a store that is down has a finding of its own
         return remembered
@@ -61,7 +61,7 @@ def _remembered(backends: Backends) -> Lost:
 
 
 def in_landing(backends: Backends, rows: Sequence[Landed]) -> list[Landed]:
-    """An object is written before it is registered and deleted after, so its row must be there on both sides."""
+    """The rows whose object is missing. Each is read again after the listing, since compaction may have moved it."""
     if not rows:
         return []
     listed = {found.key for found in backends.landing.walk(sorted({f"{dirname(one.key)}/" for one in rows}))}
@@ -70,7 +70,7 @@ def in_landing(backends: Backends, rows: Sequence[Landed]) -> list[Landed]:
 
 
 def in_tenant_raw(backends: Backends, batches: Sequence[Batch]) -> list[tuple[str, str]]:
-    """The tenant and key of each. A move or a removal deletes files that batches have only just named."""
+    """The tenant and key of each missing file. Batches are read again afterwards, in case of a move or removal."""
     if not (lacking := list(stored_files.lacking(backends.lake, batches))):
         return []
     tenant_ids = {tenant_id for tenant_id, _ in lacking}

@@ -17,7 +17,7 @@ _NOTE = "lake_url"
 
 
 def repoint(backends: Backends) -> None:
-    """A tenant that is in another worker's hands, or whose folder is denied, is left for the next call."""
+    """Rewrite the pointers if the lake's URL has changed. A leased or denied tenant is left for the next call."""
     state, store = backends.state, backends.lake
     if (last := state.notes.get(_NOTE)) == store.url():
         return
@@ -43,7 +43,7 @@ def _repointed(backends: Backends, tenant: Tenant) -> bool:
 
 
 def _corrections(store: ObjectStore, keys: Sequence[str]) -> dict[str, bytes]:
-    """What each pointer should hold instead. A damaged one is left for `verify` to find."""
+    """The new contents of each pointer that has an old URL. A damaged pointer is left for `verify` to find."""
     corrected = {}
     for key, data in zip(keys, store.get(keys), strict=True):
         files = pointers.keys_in(data)

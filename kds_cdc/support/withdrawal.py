@@ -16,10 +16,11 @@ _TENANTS_AT_ONCE = 20
 def withdraw(
     backends: Backends, lease: Lease, tenants: Collection[Tenant], tables: Collection[str], *, at_once: bool = False
 ) -> None:
-    """It is safe to repeat. Pointers and Iceberg entries go first, so that no reader follows one to a missing file.
+    """Delete these tenants' tables from the export. It is safe to repeat.
 
-    With Iceberg the files stay for the readers' grace period, unless `at_once`, which also ends the grace of what
-    a move has left under a former company. A table that the settings no longer have is dropped from the catalog.
+    Pointers and Iceberg entries go first, so that no reader follows one to a missing file. With Iceberg, the files stay
+    for the readers' grace period. `at_once` deletes them now, and also any that a move has left under a former company.
+    A table that the settings no longer have is dropped from the Iceberg catalog.
     """
     if not tables:
         return

@@ -115,7 +115,7 @@ def test_a_url_that_was_down_hears_what_it_missed_and_its_secret_is_nowhere(hook
     down.takes = lambda alert: False
     backends.state.notes.put("raw_missing", MISSING)
     failed = kds("status", "--notify")
-    assert "URL 1 of KDS_CDC_ALERT_URLS did not take an alert" in failed.stderr
+    assert "URL 1 of KDS_CDC_ALERT_URLS did not accept an alert" in failed.stderr
     backends.state.notes.remove("raw_missing")
     notify(backends)
     told = [("raw_missing", "failure"), ("raw_missing", "success")]
@@ -204,7 +204,7 @@ def test_the_sensor_says_what_it_sent_and_does_not_fail_with_a_url(hooks, backen
         dg.build_sensor_context(instance, resources={"backends": backends}) as context,
     ):
         said = send_alerts(context).skip_message
-    assert said.startswith("Health: critical. Sent 1 alert(s). URL 2 of KDS_CDC_ALERT_URLS did not take")
+    assert said.startswith("Health: critical. Sent 1 alert(s). URL 2 of KDS_CDC_ALERT_URLS did not accept")
 
 
 @pytest.mark.moto

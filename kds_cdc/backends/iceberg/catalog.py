@@ -33,19 +33,19 @@ class Catalog:
     def __init__(self, url: str, home: Path, store: ObjectStore) -> None:
         properties = _properties(url, home)
         self.identity = sha256(properties.get("uri", url).encode()).hexdigest()[:8]
-        """Tells catalogs apart, and is too short to give a password away."""
+        """A hash that tells catalogs apart. It is too short to give away a password in the URL."""
         self.store = store
-        reaching: dict[str, Any] = {PY_IO_IMPL: f"{LakeIO.__module__}.{LakeIO.__name__}", STORE: store}
-        self.io = LakeIO(reaching)
-        with _reporting():
-            self._catalog = load_catalog(NAME, **properties, **reaching)
+        io_properties: dict[str, Any] = {PY_IO_IMPL: f"{LakeIO.__module__}.{LakeIO.__name__}", STORE: store}
+        self.io = LakeIO(io_properties)
+        with _translating_errors():
+            self._catalog = load_catalog(NAME, **properties, **io_properties)
 
     def close(self) -> None:
         self._catalog.close()
 
     def load(self, name: str) -> Table | None:
         """Raises `ElsewhereError` for a table of another lake, and `MissingObjectError` if its metadata is gone."""
-        with _reporting(), suppress(NoSuchTableError, NoSuchNamespaceError):
+        with _translating_errors(), suppress(NoSuchTableError, NoSuchNamespaceError):
             table = self._catalog.load_table((NAMESPACE, name))
             if table.location() != self._location(name):
                 raise ElsewhereError(table.location())
@@ -58,26 +58,26 @@ class Catalog:
             PartitionField(schema.find_field(column).field_id, 1000 + n, IdentityTransform(), column)
             for n, column in enumerate(schemas.PARTITIONS)
         )
-        with _reporting():
-            if not self._catalog.namespace_exists(NAMESPACE):  # one that is there needs no right to create it
+        with _translating_errors():
+            if not self._catalog.namespace_exists(NAMESPACE):  # a namespace that exists needs no right to create it
                 self._catalog.create_namespace_if_not_exists(NAMESPACE)
             return self._catalog.create_table(
                 (NAMESPACE, name), schema, self._location(name), PartitionSpec(*fields), properties=_PROPERTIES
             )
 
     def drop(self, name: str) -> None:
-        """It deletes no file."""
-        with _reporting(), suppress(NoSuchTableError, NoSuchNamespaceError):
+        """Drop the table from the catalog. Its files stay."""
+        with _translating_errors(), suppress(NoSuchTableError, NoSuchNamespaceError):
             self._catalog.drop_table((NAMESPACE, name))
 
     def commit(self, table: Table, updates: list[TableUpdate]) -> None:
         """Raises `ConflictError` if the table has had another snapshot since it was loaded."""
-        head = table.current_snapshot()
+        current = table.current_snapshot()
         unchanged = (
             AssertTableUUID(uuid=table.metadata.table_uuid),
-            AssertRefSnapshotId(ref="main", snapshot_id=head.snapshot_id if head else None),
+            AssertRefSnapshotId(ref="main", snapshot_id=current.snapshot_id if current else None),
         )
-        with _reporting():
+        with _translating_errors():
             answer = self._catalog.commit_table(table, unchanged, tuple(updates))
         table.metadata, table.metadata_location = answer.metadata, answer.metadata_location
 
@@ -106,7 +106,7 @@ def _properties(url: str, home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     """Each kind of catalog raises its own driver's errors, whose text can quote the login."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""Has PyIceberg read and write metadata through our lake, and so with its endpoint, credentials and syncing."""
+"""Makes PyIceberg read and write metadata through our object store, with its endpoint, credentials and durability."""
 
 import io
 from collections.abc import Iterator
@@ -79,7 +79,7 @@ class _Upload(io.BytesIO):
             self._file.put(data)
 
     def __del__(self) -> None:
-        """Python would close the stream, and so publish what an error has cut short."""
+        """Does nothing. The default would close the stream, and so upload a file that an error has cut short."""
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Manifests, arranged so that a commit reads and rewrites little more than what it changes.
 
-Each holds files of one layout and one month, in the order of their tenants. Days that still change are kept apart
-from those at rest. An entry has its partition's values and no column statistics, so no value of a row is in one.
+A manifest holds files of one layout and one month, in the order of their tenants. Days that still change are kept apart
+from older ones. An entry has its partition's values and no column statistics, so it holds no value of a row.
 """
 
 from bisect import bisect_left
@@ -91,6 +91,8 @@ def entry_of(file: ExportFile, url: str) -> ManifestEntry:
 
 
 class Selection:
+    """Finds the entries within some scopes, and the manifests that may hold one."""
+
     def __init__(self, scopes: Iterable[Scope]) -> None:
         self._scopes = set(scopes)
         self._tenants_by_day: dict[str, list[str]] = defaultdict(list)

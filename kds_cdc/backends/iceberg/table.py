@@ -42,17 +42,17 @@ from kds_cdc.backends.iceberg.manifests import Group, Selection
 _LAYOUTS = "kds-cdc.layouts"
 _REGISTERED_TO = "kds-cdc.registered-to"
 _CODEC: Final = "null"
-"""PyIceberg would compress each entry on its own."""
+"""Manifests are not compressed, since PyIceberg would compress each entry on its own."""
 
 
 class ExportTable:
     def __init__(self, catalog: Catalog, table: Table, known_uuid: str | None) -> None:
-        """It starts again without files if it is not the known table, or if another writer made its snapshot."""
+        """The table counts as empty if its UUID is not `known_uuid`, or if another writer made its current snapshot."""
         self._catalog, self._table, self.uuid = catalog, table, str(table.metadata.table_uuid)
         self._snapshot_id = table.metadata.new_snapshot_id()
-        head = table.current_snapshot()
-        noted = head.summary[_REGISTERED_TO] if head and head.summary and self.uuid == known_uuid else None
-        self._head = None if noted is None else head
+        latest = table.current_snapshot()
+        noted = latest.summary[_REGISTERED_TO] if latest and latest.summary and self.uuid == known_uuid else None
+        self._parent = None if noted is None else latest
         self.registered_to: str = noted or ""
         """The tenants up to this id have all their files here. The others have only those exported since the start."""
         layouts = json.loads(table.properties.get(_LAYOUTS, "{}"))
@@ -61,7 +61,7 @@ class ExportTable:
         self._operation = Operation.REPLACE
 
     def keys(self, tenant_ids: Iterable[str], first_day: str) -> Iterator[str]:
-        """Of these tenants' files in the current snapshot."""
+        """The keys of these tenants' files in the current snapshot, from `first_day` on."""
         selection, root = Selection(map(Scope, tenant_ids)), self._catalog.store.url()
         for manifest in filter(selection.may_have, self._manifests()):
             if manifests.bounds(manifest, "dt")[1] >= first_day:
@@ -73,15 +73,15 @@ class ExportTable:
         selection, current = Selection(scopes), self._manifests()
         self._changed, self._operation = list(current), Operation.OVERWRITE
         for group, candidates in manifests.grouped(filter(selection.may_have, current)).items():
-            gone, resting, active = (list[ManifestEntry]() for _ in range(3))
+            gone, older, active = (list[ManifestEntry]() for _ in range(3))
             for manifest in candidates:
                 if any(map(selection.has, entries := self._entries([manifest]))):
                     self._changed.remove(manifest)
                     for entry in entries:
-                        is_resting = manifests.scope_of(entry).dt < selection.first_day
-                        (gone if selection.has(entry) else resting if is_resting else active).append(entry)
+                        is_older = manifests.scope_of(entry).dt < selection.first_day
+                        (gone if selection.has(entry) else older if is_older else active).append(entry)
             self._changed += self._write(group, gone, ManifestWriter.delete)
-            self._changed += self._write(group, resting, ManifestWriter.existing)
+            self._changed += self._write(group, older, ManifestWriter.existing)
             self._changed += self._write(group, active, ManifestWriter.existing)
         added = defaultdict(list)
         layout_ids: dict[Layout, str] = {}
@@ -125,10 +125,10 @@ class ExportTable:
         return [one.snapshot_id for one in old if one.snapshot_id not in named]
 
     def commit(self, grace_seconds: float, check: Callable[[], None]) -> None:
-        """`check` is called last. A worker that passes it and then stalls loses to any later commit."""
+        """`check` is called just before the commit. If the worker then stalls, any other commit makes its own fail."""
         updates = [] if self._changed is None else self._snapshot(self._changed)
         expired = self.expired(grace_seconds)
-        if updates and not self._head:
+        if updates and not self._parent:
             expired = [one.snapshot_id for one in self._table.metadata.snapshots]
         if expired:
             updates.append(RemoveSnapshotsUpdate(snapshot_ids=expired))
@@ -146,8 +146,8 @@ class ExportTable:
 
     def changed_at(self) -> datetime:
         """When the current snapshot was made."""
-        head = self._table.current_snapshot()
-        return datetime.fromtimestamp(head.timestamp_ms / 1000 if head else 0, UTC).replace(tzinfo=None)
+        latest = self._table.current_snapshot()
+        return datetime.fromtimestamp(latest.timestamp_ms / 1000 if latest else 0, UTC).replace(tzinfo=None)
 
     def _snapshot(self, listed: list[ManifestFile]) -> list[TableUpdate]:
         metadata, live = self._table.metadata, set(map(manifests.layout_id, filter(manifests.live_files, listed)))
@@ -160,7 +160,7 @@ class ExportTable:
             **dict.fromkeys(("total-delete-files", "total-position-deletes", "total-equality-deletes"), 0),
         }
         summary = {name: str(total) for name, total in totals.items()} | {_REGISTERED_TO: self.registered_to}
-        parent_id, sequence = self._head.snapshot_id if self._head else None, metadata.next_sequence_number()
+        parent_id, sequence = self._parent.snapshot_id if self._parent else None, metadata.next_sequence_number()
         url = self._url(f"snap-{self._snapshot_id}-{uuid4()}.avro")
         with write_manifest_list(
             2, self._catalog.io.new_output(url), self._snapshot_id, parent_id, sequence, _CODEC
@@ -182,8 +182,8 @@ class ExportTable:
         ]
 
     def _manifests(self) -> list[ManifestFile]:
-        """Without those that only record what the snapshot deleted."""
-        return list(filter(manifests.live_files, self._listed(self._head))) if self._head else []
+        """The current manifests, without those that only record deleted files."""
+        return list(filter(manifests.live_files, self._listed(self._parent))) if self._parent else []
 
     def _listed(self, snapshot: Snapshot) -> Iterator[ManifestFile]:
         return read_manifest_list(self._catalog.io.new_input(snapshot.manifest_list))

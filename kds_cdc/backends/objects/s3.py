@@ -92,10 +92,10 @@ class S3Store(ObjectStore):
     def delete_old_versions(self, prefixes: Sequence[str], spared: Container[str] = ()) -> None:
         def delete_under(prefix: str) -> None:
             listing = self.client.get_paginator("list_object_versions")
-            with self._accessing(prefix):
+            with self._translating_denials(prefix):
                 due: list[Any] = []
                 for page in listing.paginate(Bucket=self.bucket, Prefix=self.prefix + prefix):
-                    # A page behind, since the listing goes on from the last version of a page, which must still exist.
+                    # Deleted a page behind: the listing resumes from a page's last version, which must still exist.
                     raise_denied(self._delete(due) if due else {})
                     # Delete markers stay: without its marker, a version that is yet to go would be current again.
                     due = [
@@ -111,11 +111,11 @@ class S3Store(ObjectStore):
     @cached_property
     def _has_kept_versions(self) -> bool:
         """A bucket has a status once versioning has been on, also if it is now suspended."""
-        with aws.reporting(self.url()), self._accessing(""):
+        with aws.reporting(self.url()), self._translating_denials(""):
             return "Status" in self.client.get_bucket_versioning(Bucket=self.bucket)
 
     @contextmanager
-    def _accessing(self, key: str) -> Iterator[None]:
+    def _translating_denials(self, key: str) -> Iterator[None]:
         try:
             yield
         except ClientError as error:
@@ -140,7 +140,7 @@ class S3Store(ObjectStore):
     def _read(self, key: str) -> tuple[bytes, str | None]:
         """The bytes and their version, which is None for a missing object."""
         try:
-            with self._accessing(key):
+            with self._translating_denials(key):
                 response = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)
         except self.client.exceptions.NoSuchKey:
             return b"", None
@@ -161,7 +161,7 @@ class S3Store(ObjectStore):
         """Write if the key has this version, and otherwise return S3's refusal."""
         condition: dict[str, Any] = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
         try:
-            with self._accessing(key):
+            with self._translating_denials(key):
                 self.client.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=data, **condition)
         except ClientError as error:
             if aws.error_code(error) in ("PreconditionFailed", "NoSuchKey"):
@@ -173,7 +173,7 @@ class S3Store(ObjectStore):
         folder = self.prefix + prefix
         after: dict[str, Any] = {"StartAfter": folder + start} if start else {}
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=folder, **after)
-        with self._accessing(prefix):
+        with self._translating_denials(prefix):
             for entry in (entry for page in pages for entry in page.get("Contents", [])):
                 if not entry["Key"].endswith("/"):  # the console's marker for a folder
                     modified_at = entry["LastModified"].astimezone(UTC).replace(tzinfo=None)

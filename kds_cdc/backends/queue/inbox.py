@@ -25,7 +25,7 @@ from kds_cdc.errors import InputError, UnavailableError
 SETTLE_SECONDS = 1.0
 """A file must be unchanged for this long."""
 CUT_SHORT_SECONDS = 300.0
-"""And for this long if it is empty or ends in the middle of a message."""
+"""A file that is empty, or ends in the middle of a message, must be unchanged for this long."""
 KEEP_SECONDS = 86_400.0
 """A landed file is watched for this long."""
 
@@ -46,14 +46,14 @@ class Inbox(Queue):
         self._cut_short: set[str] = set()
 
     def receive(self, wait_seconds: int) -> Delivery | None:
-        with _reporting(self.folder), ExitStack() as lock:
+        with _translating_errors(self.folder), ExitStack() as lock:
             (self.folder / LANDED).mkdir(parents=True, exist_ok=True)
             try:
                 lock.enter_context(FileLock(self.folder / LANDED / ".lock", blocking=False, thread_local=False))
             except Timeout:
                 return None
             if not self._ready:
-                self._look()
+                self._scan()
             while self._ready:
                 path = self._ready.popleft()
                 if (state := _state(path)) and self._is_whole(path, state):
@@ -62,11 +62,11 @@ class Inbox(Queue):
 
     def is_empty(self) -> bool:
         """A file that is still being written does not count, since its writer may never finish."""
-        with _reporting(self.folder):
+        with _translating_errors(self.folder):
             return all(path in self._open_for_writing or _state(path) in self._cut_short for path in self._files())
 
     def facts(self) -> QueueFacts:
-        with _reporting(self.folder):
+        with _translating_errors(self.folder):
             settled = [_quiet_seconds(path) >= SETTLE_SECONDS for path in self._files()]
             rejected = sorted(path for path in (self.folder / REJECTED).glob("*") if not path.name.endswith(REASON))
             reasons = filter(Path.is_file, (Path(f"{path}{REASON}") for path in rejected[:_REASONS_SHOWN]))
@@ -75,10 +75,10 @@ class Inbox(Queue):
         return QueueFacts(visible=sum(settled), in_flight=in_flight, rejected=len(rejected), rejections=why)
 
     def delete_copies(self) -> int:
-        with _reporting(self.folder):
+        with _translating_errors(self.folder):
             return self._review_landed(0)
 
-    def _look(self) -> None:
+    def _scan(self) -> None:
         self._review_landed(KEEP_SECONDS)
         settled = [path for path in self._files() if _quiet_seconds(path) >= SETTLE_SECONDS]
         self._open_for_writing = _open_for_writing() if settled else set()
@@ -86,21 +86,21 @@ class Inbox(Queue):
 
     def _files(self) -> Iterator[Path]:
         for folder, subfolders, names in os.walk(self.folder):
-            subfolders[:] = sorted(name for name in subfolders if _is_offered(name) and name != REJECTED)
-            yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names) if _is_offered(name)))
+            subfolders[:] = sorted(name for name in subfolders if _is_visible(name) and name != REJECTED)
+            yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names) if _is_visible(name)))
 
     def _is_whole(self, path: Path, state: str) -> bool:
         """Read the file through before any of it lands, and set it aside if it cannot be read."""
         quiet_seconds = _quiet_seconds(path)
-        patient = quiet_seconds < CUT_SHORT_SECONDS
-        if quiet_seconds < SETTLE_SECONDS or (patient and state in self._cut_short):
+        may_be_unfinished = quiet_seconds < CUT_SHORT_SECONDS
+        if quiet_seconds < SETTLE_SECONDS or (may_be_unfinished and state in self._cut_short):
             return False
         try:
             last = deque((messages.bodies[-1] for messages in read_messages(path)), maxlen=1)
-            if not patient or (last and (is_json(last[0]) or _has_an_end(path))):
+            if not may_be_unfinished or (last and (is_json(last[0]) or _has_an_end(path))):
                 return True
         except InputError as error:
-            if not (patient and isinstance(error, CutShortError)):
+            if not (may_be_unfinished and isinstance(error, CutShortError)):
                 if _state(path) == state:
                     self._reject(path, error)
                 return False
@@ -116,7 +116,10 @@ class Inbox(Queue):
         log.warning("Moved %r to %s, beside the reason", path.name, target.parent)
 
     def _review_landed(self, kept_seconds: float) -> int:
-        """Returns how many it deleted. Another process may be doing the same."""
+        """Put landed files that have changed back in the inbox, and delete the old ones. Returns how many it deleted.
+
+        Another process may be doing the same.
+        """
         deleted = 0
         for path in (self.folder / LANDED).glob("*_*_*"):
             landed_at, state, name = path.name.split("_", 2)
@@ -135,7 +138,7 @@ class _File(Delivery):
         self._read_through = False
 
     def parts(self) -> Iterator[Messages]:
-        # It was readable a moment ago, so an error means that it has changed. The next receive judges it afresh.
+        # The file was readable a moment ago, so an error means that it has changed. The next receive checks it again.
         with suppress(InputError):
             for messages in read_messages(self._path):
                 if _state(self._path) != self._state:
@@ -144,7 +147,7 @@ class _File(Delivery):
             self._read_through = True
 
     def acknowledge(self) -> int:
-        with _reporting(self._inbox):
+        with _translating_errors(self._inbox):
             if self._read_through and _state(self._path) == self._state:
                 # The name records what was landed, so even a write between the check and the move is noticed.
                 self._path.rename(self._inbox / LANDED / f"{int(time.time())}_{self._state}_{self._path.name[-40:]}")
@@ -159,19 +162,19 @@ class _File(Delivery):
 
 
 @contextmanager
-def _reporting(folder: Path) -> Iterator[None]:
+def _translating_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise UnavailableError(f"Cannot use {error.filename or folder}: {error.strerror}") from error
 
 
-def _is_offered(name: str) -> bool:
+def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~")) and not name.lower().endswith(_TEMPORARY_SUFFIXES)
 
 
 def _fresh_name(name: str) -> str:
-    """Shortened, so that it stays within the file system's limit."""
+    """A unique name, shortened to stay within the file system's limit."""
     return f"{new_batch_id()}-{name[-40:]}"
 
 
@@ -185,7 +188,7 @@ def _state(path: Path) -> str | None:
 
 
 def _quiet_seconds(path: Path) -> float:
-    """By the change time, since copy tools backdate the modification time. A file server's clock may run ahead."""
+    """Seconds since its ctime, because copy tools backdate mtime. A file server's clock may run ahead."""
     try:
         return abs(time.time() - path.stat().st_ctime)
     except FileNotFoundError:
@@ -193,13 +196,13 @@ def _quiet_seconds(path: Path) -> float:
 
 
 def _has_an_end(path: Path) -> bool:
-    """Whether a last message that is broken was meant so: a line ending or gzip's trailer follows it."""
+    """Whether the file is gzip or ends in a newline. If so, a broken last message was not merely cut short."""
     with path.open("rb") as file:
         file.seek(-1, os.SEEK_END)
         return file.read() == b"\n" or path.suffix == ".gz"
 
 
 def _open_for_writing() -> set[Path]:
-    """As far as we may see: not other users' processes, nor other machines'. Only Linux tells readers apart."""
+    """The files open for writing, except by other users or machines. Only Linux tells writers from readers."""
     files = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
     return {Path(file.path) for file in files if getattr(file, "mode", "w") != "r"}

@@ -60,7 +60,7 @@ class SqsQueue(Queue):
         except UnavailableError:
             self._unanswered.append(attempt_id)
             raise
-        return _Receive(self, answer["Messages"]) if answer.get("Messages") else None
+        return _ReceivedMessages(self, answer["Messages"]) if answer.get("Messages") else None
 
     def is_empty(self) -> bool:
         facts = self.facts()
@@ -90,7 +90,7 @@ class SqsQueue(Queue):
                 ) from None
 
 
-class _Receive(Delivery):
+class _ReceivedMessages(Delivery):
     def __init__(self, queue: SqsQueue, messages: Sequence["MessageTypeDef"]) -> None:
         self._queue, self._messages = queue, messages
         self._handles = {str(index): message["ReceiptHandle"] for index, message in enumerate(messages)}
@@ -110,7 +110,7 @@ class _Receive(Delivery):
                 QueueUrl=self._queue.url,
                 Entries=[{"Id": name, "ReceiptHandle": handle} for name, handle in self._handles.items()],
             ).get("Failed", [])
-        # The sender's fault is a handle that has expired. The message comes again, and is found to be a duplicate.
+        # `SenderFault` means an expired receipt handle. The message comes again, and is found to be a duplicate.
         self._expired += sum(failure["SenderFault"] for failure in failures)
         retryable = [failure for failure in failures if not failure["SenderFault"]]
         self._handles = {failure["Id"]: self._handles[failure["Id"]] for failure in retryable}

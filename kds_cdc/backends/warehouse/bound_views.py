@@ -1,7 +1,8 @@
-"""Changing views on an engine that binds a view to the columns that it reads, and replaces one only with equal columns.
+"""Changing views on PostgreSQL and Redshift, which can replace a view only with one that has the same columns.
 
-A view whose columns change is renamed to `<name>$<number>`, and its successor gets its grants. Users' views follow the
-renamed one, which passes the successor's rows on in the old columns for as long as any of them reads it.
+Dropping a view would take the users' own views on it along. So a view whose columns change is renamed to
+`<name>$<number>`, and its successor gets its grants. The users' views then read the renamed one, which gives the
+successor's rows in the old columns. It is dropped once no view reads it.
 """
 
 import re
@@ -39,7 +40,7 @@ class BoundViews(ABC):
         for name, select in selects.items():
             self._set(name, select, present)
 
-        # All are emptied first, since one may be read only by another that is about to go.
+        # Detach all old views first, since one may be read only by another that is about to go.
         present = self._views()
         renamed = {old: name for name in (*selects, *obsolete) for old in _predecessors(present, name)}
         for view in (*renamed, *obsolete):
@@ -65,7 +66,7 @@ class BoundViews(ABC):
             )
 
     def matches(self, relation: str) -> str:
-        """The condition that finds it in `RELATIONS`."""
+        """The SQL condition that finds a relation in `RELATIONS`."""
         schema, name = map(self.session.literal, relation.split("."))
         return f"n.nspname = {schema} AND c.relname = {name}"
 
@@ -94,7 +95,10 @@ class BoundViews(ABC):
         self.session.execute(f"DROP VIEW {_quoted(view)}")
 
     def _replace_columns(self, view: str, source: str | None) -> None:
-        """Keep the view's columns, and fill those that `source` has in the same type. No other may be in use."""
+        """Redefine a view with the same columns: those that `source` has in the same type, and NULL for the others.
+
+        With a `source`, it is an error if another view reads one of those NULL columns.
+        """
         offered = self._columns(source) if source else []
         values = []
         for name, type_ in self._columns(view):
@@ -108,7 +112,7 @@ class BoundViews(ABC):
         self.session.execute(f"CREATE OR REPLACE VIEW {_quoted(view)} AS SELECT {', '.join(values)}{rows}")
 
     def _readers(self, relation: str, column: str | None = None) -> list[str]:
-        """The views that are bound to it. Late-binding ones are not."""
+        """The views that read the relation, or one column of it. Redshift's late-binding views do not count."""
         of_column = f" AND a.attname = {self.session.literal(column.lower())}" if column else ""
         found = self.session.rows(
             f"SELECT vn.nspname, v.relname FROM {RELATIONS} JOIN pg_depend d ON d.refobjid = c.oid"

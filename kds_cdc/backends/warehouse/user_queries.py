@@ -25,9 +25,10 @@ _READ_ONLY = "This connection is read-only: give one SELECT statement."
 
 class UserQuery:
     def __init__(self, sql: str, dialect: str, is_pure: Callable[[str], bool]) -> None:
-        """A read-only transaction alone would not do: COMMIT ends it, and UNLOAD or COPY TO runs inside it.
+        """Raises `StatementError` unless `sql` is one query without side effects.
 
-        `is_pure` judges the functions that sqlglot has no class for. One might end a session or read a file.
+        A read-only transaction alone would not do: COMMIT ends it, and UNLOAD or COPY TO runs inside it. `is_pure`
+        judges the functions that sqlglot has no class for, any of which might end a session or read a file.
         """
         try:
             first = sqlglot.tokenize(sql, dialect)[:1]
@@ -94,7 +95,7 @@ def _confine(table: exp.Table, tenant_id: str, relations: Relations, named: set[
     own_name = (found or lower)[-1]
     alias = table.args.get("alias") or exp.TableAlias(this=exp.to_identifier(own_name, quoted=True))
     if not table.db and own_name in named:
-        # Under its new name, a reference outside its WITH finds nothing, where it might have found a system table.
+        # CTEs are renamed, or a reference from outside its WITH could find a system table of that name.
         table.set("this", _cte_name(own_name))
         table.set("alias", alias)
     elif found:

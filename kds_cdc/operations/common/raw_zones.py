@@ -1,7 +1,7 @@
-"""Reading the raw zones object by object, and replacing an object with a reduced copy.
+"""Reading landing and tenant RAW object by object, and replacing an object with a reduced copy.
 
-This is the one exception to their being append-only. The copy is audited, and then takes the object's key in one
-conditional write. So a reader or a rebuild finds the one or the other, and never both or neither.
+This is the one exception to their being append-only. The copy is read back and checked, and then takes the object's key
+in one conditional write. So a reader or a rebuild finds either the original or the copy.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,10 +23,10 @@ from kds_cdc.support.batching import within
 
 RAW_SUFFIX = ".arrows.zst"
 _PIECE_BYTES = 2 << 20
-"""Compressed, which is about a twelfth."""
+"""How much is read at a time, as stored. In memory it takes about twelve times as much."""
 _OBJECT_BYTES = 2_000
-"""What the smallest object counts for."""
-_PLACE = ("object", "n")
+"""A smaller object counts as this much, which limits the number of objects in a piece."""
+_ADDED_COLUMNS = ("object", "n")
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Zone:
         return cls(backends.lake, lambda data: raw_format.decode([data]), arrow.encode)
 
     def pieces(self, sizes: Iterable[tuple[str, int]]) -> Iterator[pl.DataFrame]:
-        """The rows of some objects at a time, each with its `object` and a number `n`. A missing one is passed over."""
+        """The rows of a few objects at a time, each with its `object` key and row number `n`. Skips missing objects."""
         for some in within(sizes, _PIECE_BYTES, lambda pair: max(pair[1], _OBJECT_BYTES)):
             frames = []
             for key, data in self.store.existing([key for key, _ in some]).items():
@@ -66,12 +66,14 @@ class Zone:
         reduced = {}
         for key in pl.concat([changed["object"], dropped["object"]]).unique().sort():
             untouched = piece.filter(~pl.col("n").is_in(pl.concat([changed["n"], dropped["n"]]).implode()), object=key)
-            rows = pl.concat([untouched, changed.filter(object=key).select(piece.columns)]).sort("n").drop(_PLACE)
+            rows = (
+                pl.concat([untouched, changed.filter(object=key).select(piece.columns)]).sort("n").drop(_ADDED_COLUMNS)
+            )
             reduced[key] = self.encode(rows)
             if not self.decode(reduced[key]).select(rows.columns).equals(rows):
                 raise KdsError(f"The reduced copy of {self.store.url(key)} does not read back, so the object stays.")
         if reduced:
-            # Whoever takes the lease after this check changes the versions, so a stalled worker cannot undo its work.
+            # If this worker stalls after the check, the lease's next holder changes the versions and the swap fails.
             versions = self.store.versions(list(reduced))
             lease.check()
             self.store.swap([Swap(key, reduced[key], one) for key, one in zip(reduced, versions, strict=True) if one])
@@ -79,17 +81,18 @@ class Zone:
 
 
 def sizes_of(listed: Iterable[Listed]) -> Iterator[tuple[str, int]]:
-    """Of the objects that hold messages."""
+    """The key and size of each listed object that holds messages."""
     return ((one.key, one.size) for one in listed if one.key.endswith((*lake.LANDING_SUFFIXES, RAW_SUFFIX)))
 
 
 def as_read_now(backends: Backends, piece: pl.DataFrame) -> pl.DataFrame:
-    """A piece of landing, with what its bodies say under today's declarations."""
+    """A piece of landing, parsed again wherever the table declarations have changed since it landed."""
     discarded = landing.ids(backends.state.decisions.discarded(piece["landing_id"].unique().to_list()))
     marked = piece.with_columns(discarded=landing.is_among(discarded).fill_null(False))
     return rereading.up_to_date(backends, marked).drop("discarded").sort("n")
 
 
 def note_sizes(backends: Backends, hour: Hour, sizes: Mapping[str, int]) -> None:
+    """Record the new sizes of rewritten landing objects in the state store."""
     for key, size in sizes.items():
         backends.state.landing.resize([one for one in hour.registered if one.key == key], size)

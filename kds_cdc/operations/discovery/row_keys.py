@@ -10,22 +10,22 @@ from kds_cdc.operations.discovery.samples import Change, Image
 _USUAL = ("guid", "uuid", "id")
 _MAX_PARTS = 4
 _COMBINED_COLUMNS = 8
-_BREAKS_PER_CHANGE = 0.02
-"""A lost or late message also breaks a row's chain of images."""
+_MISMATCHES_PER_CHANGE = 0.02
+"""The share of before images that may differ from the previous after image, as after a lost or late message."""
 
 
-def steady_columns(changes: Sequence[Change]) -> list[str]:
-    """Those that hold text or a whole number in every row image, in the table's order."""
+def candidate_columns(changes: Sequence[Change]) -> list[str]:
+    """The columns that hold text or a whole number in every row image, in the table's order."""
     images = [one.after or one.before for one in changes if one.after or one.before]
     names = [name for name in images[-1] if name.isprintable() and name == name.strip()] if images else []
     return [name for name in names if all(type(image.get(name)) in (str, int) for image in images)]
 
 
 def find(changes: Sequence[Change]) -> tuple[str, ...] | None:
-    """In a sample several columns are unique. A primary key usually has a usual name, or is the first columns."""
+    """The likeliest primary key. Several columns can be unique in a sample, so usual names and first columns win."""
     updates = [one for one in changes if one.before and one.after]  # Debezium sends a new key as a delete and an insert
     names = [
-        name for name in steady_columns(changes) if all(one.before.get(name) == one.after[name] for one in updates)
+        name for name in candidate_columns(changes) if all(one.before.get(name) == one.after[name] for one in updates)
     ]
     candidates: list[tuple[str, ...]] = [(name,) for name in _USUAL if name in names]
     candidates += (tuple(names[:parts]) for parts in range(1, min(len(names), _MAX_PARTS) + 1))
@@ -34,9 +34,9 @@ def find(changes: Sequence[Change]) -> tuple[str, ...] | None:
 
 
 def _identifies(key: Sequence[str], changes: Sequence[Change]) -> bool:
-    """No two live rows share it, and each change starts from what the last one with that key left."""
+    """Whether no two live rows share the key, and each change starts from the row's previous after image."""
     live: dict[tuple[Any, ...], Change] = {}
-    breaks = 0
+    mismatches = 0
     for change in changes:
         if change.op == TRUNCATE:
             live.clear()
@@ -48,10 +48,10 @@ def _identifies(key: Sequence[str], changes: Sequence[Change]) -> bool:
                 return False
             if change.op == CREATE and (last.op != SNAPSHOT or _differ(image, last.after)):
                 return False
-            breaks += _differ(change.before, last.after)
+            mismatches += _differ(change.before, last.after)
         if change.op != DELETE:
             live[value] = change
-    return breaks <= _BREAKS_PER_CHANGE * len(changes)
+    return mismatches <= _MISMATCHES_PER_CHANGE * len(changes)
 
 
 def _differ(one: Image, other: Image) -> bool:

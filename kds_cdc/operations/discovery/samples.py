@@ -39,7 +39,7 @@ class Change(NamedTuple):
 class Samples:
     messages: Counter[str]
     changes: dict[str, list[Change]]
-    """Of each undeclared table, in source order."""
+    """The sampled changes of each undeclared table, in source order."""
     complete: bool
     """Whether all of landing was read."""
 
@@ -71,7 +71,7 @@ def read(backends: Backends, *, exhaustive: bool) -> Samples:
 
 
 def _with_quarantined(backends: Backends) -> Iterator[str]:
-    """A table that seldom changes may have nothing in the newest objects."""
+    """Landing ids of each undeclared table's messages. A table that seldom changes may have none in the newest."""
     held, causes = backends.state.held, [Cause.UNSUPPORTED_TABLE]
     for table in {group.table for group in held.groups(HeldFilter(causes=causes)) if group.table}:
         rows = held.matching(HeldFilter(causes=causes, tables=[table]), _QUARANTINED_PER_TABLE)
@@ -101,7 +101,7 @@ def _image(text: msgspec.Raw) -> Image:
 
 
 def _is_plain(value: Any) -> bool:
-    """A snapshot and the binlog space a JSON document differently."""
+    """JSON documents are not compared, since a snapshot and the binlog put different spaces in them."""
     if isinstance(value, str):
         return len(value) < _LONG_VALUE and not value.startswith(("{", "["))
     return not isinstance(value, dict | list)

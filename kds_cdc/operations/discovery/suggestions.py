@@ -29,9 +29,9 @@ class Suggestions:
         self._state, self._changes = backends.state, changes
         self._tenants = set(backends.state.tenants.all())
         self._routed = dict(backends.catalog.entities)
-        self._steady = {name: row_keys.steady_columns(own) for name, own in changes.items()}
+        self._columns = {name: row_keys.candidate_columns(own) for name, own in changes.items()}
         self.entities = {name: Entity(name, row_keys.find(own) or ()) for name, own in changes.items()}
-        """One that could not be worked out lacks a key, or both a store column and a parent."""
+        """By table. An entity that could not be worked out lacks a key, or both a store column and a parent."""
         # A parent must have its own route first, so parents never go round in a circle.
         while routed := {one.name: new for one in self._unrouted() if (new := self._with_route(one))}:
             self._routed |= routed
@@ -43,24 +43,30 @@ class Suggestions:
         return [one for one in self.entities.values() if one.key and one.name not in self._routed]
 
     def _with_route(self, entity: Entity) -> Entity | None:
-        """A row is deleted with its parent. That suits a part of an order, but not a row that names a device."""
+        """The entity with a store column or a parent, if one can be found.
+
+        A row counts as deleted when its parent is. That suits a part of an order, but not a row that merely names a
+        device. So a link to an order comes first, then a store column, and then any other link.
+        """
         links = sorted(self._links(entity.name), key=lambda link: -len(self._lineage(link[0])))
         of_orders = [link for link in links if ORDERS.name in self._lineage(link[0])]
-        stores = {column: self._store_share(entity.name, column) for column in self._steady[entity.name]}
+        stores = {column: self._store_share(entity.name, column) for column in self._columns[entity.name]}
         if any(stores.values()) and not of_orders:
             return replace(entity, store_column=max(stores, key=stores.__getitem__))
         return next((replace(entity, parent=name, parent_key=columns) for name, columns in of_orders or links), None)
 
     def _links(self, table: str) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Each table whose keys some of this one's columns hold, with those columns."""
-        steady = self._steady[table]
+        own_columns = self._columns[table]
         for parent in self._routed.values():
             stem = parent.name.rpartition("_")[2].removesuffix("s").removesuffix("e").removesuffix("i")
-            candidates: list[tuple[str, ...]] = [(column,) for column in steady]
+            candidates: list[tuple[str, ...]] = [(column,) for column in own_columns]
             if len(parent.key) > 1:
-                named = {part: [one for one in steady if stem in one and one.endswith(part)] for part in parent.key}
+                named = {
+                    part: [one for one in own_columns if stem in one and one.endswith(part)] for part in parent.key
+                }
                 candidates = [tuple(next(iter(named[part]), part) for part in parent.key)]
-            for columns in (one for one in candidates if set(one) <= set(steady)):
+            for columns in (one for one in candidates if set(one) <= set(own_columns)):
                 is_named = len(columns) > 1 or stem in columns[0]
                 if self._key_share(table, columns, parent, is_named=is_named):
                     yield parent.name, columns
@@ -78,7 +84,7 @@ class Suggestions:
         return _share(values, set(known), is_named=is_named)
 
     def _values(self, table: str, columns: Sequence[str]) -> pl.Series:
-        """Distinct, and spelled as keys are."""
+        """The columns' distinct values, in the form in which keys are stored."""
         images = [one.after or one.before for one in self._changes[table]]
         parts = [[None if image.get(name) is None else str(image[name]) for image in images] for name in columns]
         return (
@@ -89,6 +95,7 @@ class Suggestions:
         return [name, *self._lineage(self._routed[name].parent)] if name else []
 
     def _completed(self, entity: Entity) -> Entity:
+        """The entity with its customer column, creation time and personal columns."""
         images = [one.after or one.before for one in self._changes[entity.name]]
         names = [name for name in dict.fromkeys(name for image in images for name in image) if name.isprintable()]
         customers = (
@@ -110,7 +117,10 @@ class Suggestions:
 
 
 def _share(values: pl.Series, known: Collection[str], *, is_named: bool) -> float:
-    """How many of the values are known, or 0 if that could be chance. Small numbers are in every table."""
+    """The share of the values that are known, or 0 if it could be chance: small numbers are in every table.
+
+    `is_named` says that the column's name also suggests the link.
+    """
     found = [value for value in values if value in known]
     share = len(found) / max(values.len(), 1)
     is_text = not all(value.lstrip("-").isdigit() for value in found)

@@ -1,4 +1,4 @@
-"""Evaluates health and tells people of it: each alert URL of what has changed, and CloudWatch of the level."""
+"""Checks health, sends each alert URL the findings that have changed, and reports the level to CloudWatch."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -15,13 +15,13 @@ from kds_cdc.backends.channels import Channel, channels
 from kds_cdc.errors import ConflictError, InputError, KdsError, describe
 from kds_cdc.operations.common.turns import holding
 from kds_cdc.operations.health.figures import outbox_note
-from kds_cdc.operations.health.findings import FROM_THE_QUEUE, Finding, Level, unreadable
+from kds_cdc.operations.health.findings import QUEUE_FINDINGS, Finding, Level, unreadable
 from kds_cdc.operations.health.outbox import Outbox
 from kds_cdc.operations.health.status import Status, status
 from kds_cdc.settings import Settings
 
 ALERTS = "/alerts"
-"""A sender holds this lease from before it looks until it has sent, so that none repeats another or sends old news."""
+"""A lease, held from reading the status until all is sent, so that no sender repeats another or sends a stale alert."""
 LOCAL_FILE = "alerts.json"
 
 
@@ -32,7 +32,7 @@ class Notified:
     """Why there is no status."""
     sent: int = 0
     errors: dict[str, KdsError] = field(default_factory=dict)
-    """By the URL or service that could not be told."""
+    """By the name of the URL or service that could not be reached."""
 
     @property
     def health(self) -> Level:
@@ -44,7 +44,7 @@ def has_recipients(settings: Settings) -> bool:
 
 
 def notify(backends: Backends, max_lag_seconds: float | None = None) -> Notified:
-    """A recipient that fails holds back no other. A state store that fails is itself something to tell."""
+    """One recipient's failure does not stop the others. A failure of the state store is itself sent as an alert."""
     settings, result = backends.settings, Notified()
     if not has_recipients(settings):
         raise InputError('There is nobody to notify. Set KDS_CDC_ALERT_URLS to a list such as ["slack://..."].')
@@ -52,7 +52,7 @@ def notify(backends: Backends, max_lag_seconds: float | None = None) -> Notified
         with holding(backends, ALERTS) as lease:
             state, result.status = backends.state, status(backends, max_lag_seconds)
             _report_level(settings, result)
-            labels, unseen = state.tenants.labels(), () if result.status.figures.queue else FROM_THE_QUEUE
+            labels, unchecked = state.tenants.labels(), () if result.status.figures.queue else QUEUE_FINDINGS
 
             def save(note: str, outbox: Any) -> None:
                 with state.transaction():
@@ -61,13 +61,13 @@ def notify(backends: Backends, max_lag_seconds: float | None = None) -> Notified
 
             for channel in channels(settings):
                 stored = state.notes.get(note := outbox_note(channel), {})
-                _tell(channel, stored, partial(save, note), result, result.status.findings, labels, unseen)
+                _send(channel, stored, partial(save, note), result, result.status.findings, labels, unchecked)
     except ConflictError:
         pass  # this sender stalled, and another has taken over what it had yet to send
     except Exception as error:
         result.status, result.fault = None, describe(error)
         _report_level(settings, result)
-    _tell_of_the_state_store(settings, result)
+    _send_state_store_alert(settings, result)
     return result
 
 
@@ -81,18 +81,18 @@ def _report_level(settings: Settings, result: Notified) -> None:
             result.errors["CloudWatch"] = error
 
 
-def _tell(
+def _send(
     channel: Channel,
     stored: Any,
     save: Callable[[Any], None],
     result: Notified,
     findings: Sequence[Finding],
     labels: Mapping[str, str],
-    unseen: Sequence[str] = (),
+    unchecked: Sequence[str] = (),
 ) -> None:
     """A message is saved before it is sent, and removed after. So a crash in between repeats it, and loses none."""
     outbox = msgspec.convert(stored, Outbox)
-    outbox.update(findings, labels, unseen)
+    outbox.update(findings, labels, unchecked)
     if outbox != msgspec.convert(stored, Outbox):
         save(msgspec.to_builtins(outbox))
     try:
@@ -113,10 +113,11 @@ def _tell(
         save(msgspec.to_builtins(outbox))
 
 
-def _tell_of_the_state_store(settings: Settings, result: Notified) -> None:
-    """This finding cannot be remembered in the state store, so each machine has a file for it.
+def _send_state_store_alert(settings: Settings, result: Notified) -> None:
+    """Send, or clear, the alert that the state store cannot be read.
 
-    Where that cannot be written either, as on a full disk, the alert is repeated. That is better than none.
+    Its outbox cannot be in the state store, so each machine keeps one in a file. If the file cannot be written either,
+    as on a full disk, the alert is repeated, which is better than none.
     """
     path, stored = settings.home / LOCAL_FILE, dict[str, Any]()
     findings = [unreadable(result.fault)] if result.fault else []
@@ -133,4 +134,4 @@ def _tell_of_the_state_store(settings: Settings, result: Notified) -> None:
             stack.enter_context(FileLock(f"{path}.lock"))
             stored.update(json.loads(path.read_text()))
         for channel in channels(settings):
-            _tell(channel, stored.get(channel.id, {}), partial(save, channel.id), result, findings, {})
+            _send(channel, stored.get(channel.id, {}), partial(save, channel.id), result, findings, {})

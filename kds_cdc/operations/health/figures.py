@@ -26,7 +26,7 @@ _LAST_MS = (datetime.max - _EPOCH).days * 86_400_000
 
 @dataclass(frozen=True)
 class Lag:
-    """What a layer has yet to take. `lag_seconds` runs from when the oldest of it landed."""
+    """The rows that a layer has yet to take. `lag_seconds` runs from when the oldest of them landed."""
 
     rows: int
     lag_seconds: float
@@ -41,7 +41,7 @@ class Behind:
     why: str
     """`paused`, `failing`, `running` or `queued`."""
     waited_seconds: float
-    """The same as the lag, but for old messages that a replay or a redrive has only just queued."""
+    """Equal to the lag, except that old messages which a replay or a redrive has queued count from that moment."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class Tenants:
     paused: list[str]
     failing: dict[str, dict[str, Any]]
     moving: list[Tenant]
-    """Where unfinished moves lead."""
+    """The destinations of unfinished moves."""
     behind: list[Behind]
-    """The furthest first."""
+    """The furthest behind first."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Held:
     messages: int
     oldest_seconds: float
     stores: list[str]
-    """Those that its oldest messages name."""
+    """The stores that the oldest of these messages name."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Source:
     last_landed_age_seconds: float | None
     epochs: list[Epoch]
     lacks_schema_blocks: bool
-    """A row came without one in the last day of the feed."""
+    """Whether a row came without a schema block in the last day of the feed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class Queue(QueueFacts):
     seconds_until_loss: float | None
     """None unless messages wait on a queue that has a retention period, and one has been received from it."""
     seconds_since_empty: float | None
-    """Since intake last found it empty, to within a minute."""
+    """Since intake last found the queue empty, to within a minute."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Figures:
     backfilling: list[str]
     stores: Stores
     outage: dict[str, Any] | None
-    """The `error` with which a sweep stopped, and the time `at` which it did, until one gets through."""
+    """The `error` that stopped the last sweep, and the time `at` which it did. None once a sweep succeeds."""
     raw_missing: dict[str, Any] | None
     """How many `landing` and `tenant_raw` objects are known to be missing, their `stores`, and an `example`."""
     erasure_unfinished: dict[str, Any] | None
@@ -247,15 +247,15 @@ def _epochs(state: State) -> Iterator[Epoch]:
 
 
 def _moment(ms: int) -> datetime:
-    """A sender can put any number in a message."""
+    """Clamped to what `datetime` holds, since a message can carry any number."""
     return _EPOCH + timedelta(milliseconds=min(max(ms, 0), _LAST_MS))
 
 
 def _queue(state: State, facts: QueueFacts, source: Source) -> Queue:
-    """SQS tells the age of its oldest message only to its owner's CloudWatch, so this estimates it.
+    """Estimates how soon the queue drops a message. SQS gives its oldest message's age only to the owner's CloudWatch.
 
-    The queue is first in, first out: what waits was sent after the newest change that we have was made, and after the
-    queue was last empty.
+    The queue is first in, first out. So a waiting message was sent after the newest change that has landed, and after
+    the queue was last empty.
     """
     left, emptied_at = None, state.notes.get(EMPTY_NOTE)
     since_empty = age(datetime.fromisoformat(emptied_at)) if emptied_at else None

@@ -17,8 +17,8 @@ CRITICAL_LAGS = 12
 NEWS_SECONDS = 7 * 86_400
 """For this long, a new epoch or a changed column is pointed out."""
 UNSENT_SECONDS = 900
-"""An alert URL that has refused a message for this long is a warning, which the other URLs hear of."""
-FROM_THE_QUEUE = ("retention", "intake_stopped", "source_silent", "rejected_files")
+"""An alert URL that has refused a message for this long is a warning, which is sent to the other URLs."""
+QUEUE_FINDINGS = ("retention", "intake_stopped", "source_silent", "rejected_files")
 """Nothing is known of these findings while the queue does not answer."""
 _LISTED = 10
 
@@ -43,7 +43,7 @@ class Finding:
     command: str
     _: KW_ONLY
     subject: str | None = None
-    """What tells it from other findings of its name, such as a cause or a store."""
+    """Tells findings of one name apart, such as by a cause or a store."""
     count: int | None = None
     """How many messages, files, objects or stores it is about."""
     causes: Sequence[str] = ()
@@ -71,7 +71,7 @@ def findings(figures: Figures, max_lag: float) -> Iterator[Finding]:
 
 
 def unreadable(error: str) -> Finding:
-    """The only finding, when there are no figures."""
+    """The only finding when the state store cannot be read."""
     return Finding(Level.CRITICAL, "state_unavailable", f"Health cannot be read. {error}", "kds-cdc doctor")
 
 
@@ -90,9 +90,9 @@ def _queue(figures: Figures, max_lag: float) -> Iterator[Finding]:
         when = f"in {naturaldelta(left)}" if left else "already"
         text = f"The queue may be dropping messages {when}."
         yield Finding(Level.CRITICAL, "retention", text, "kds-cdc intake", count=queue.visible)
-    # After a quiet night, the first message waits for intake's next look.
-    is_attended = any(seconds is not None and seconds <= max_lag for seconds in (quiet, queue.seconds_since_empty))
-    if queue.visible and not is_attended:
+    # After a quiet night nothing has landed for hours, and the first message still has to wait for intake's next poll.
+    is_being_drained = any(seconds is not None and seconds <= max_lag for seconds in (quiet, queue.seconds_since_empty))
+    if queue.visible and not is_being_drained:
         since = "ever" if quiet is None else f"for {naturaldelta(quiet)}"
         text = f"The queue holds {queue.visible:,}, and nothing has landed {since}."
         yield Finding(Level.WARNING, "intake_stopped", text, "kds-cdc intake --until-empty", count=queue.visible)
@@ -158,7 +158,7 @@ def _alerts(figures: Figures) -> Iterator[Finding]:
     if unsent := figures.unsent_alerts:
         level = Level.WARNING if max(one.oldest_seconds for one in unsent) > UNSENT_SECONDS else Level.OK
         count = sum(one.alerts for one in unsent)
-        text = f"{count:,} alert(s) have yet to be taken by {listed([one.channel for one in unsent])}."
+        text = f"{count:,} alert(s) have yet to be accepted by {listed([one.channel for one in unsent])}."
         yield Finding(level, "alerts_unsent", text, "kds-cdc status --notify", count=count)
 
 
@@ -219,7 +219,7 @@ def _held(figures: Figures, max_lag: float) -> Iterator[Finding]:
 
 
 def _schemaless(figures: Figures) -> Iterator[Finding]:
-    """Whoever has declared types knows of it."""
+    """It is only a note once `column_types` is set, since the operator then knows of it."""
     if figures.source.lacks_schema_blocks:
         text = (
             "Messages come without schema blocks, so decimals stay base64 and dates stay numbers. Ask the vendor for"

@@ -6,9 +6,9 @@ _DAMAGED = "A redrive cannot help. Have the vendor send the row again, or load a
 _DECLARE = "Declare the column's type in the `column_types` setting, then redrive."
 
 GUIDANCE: dict[str, str] = {
-    Cause.UNMAPPED_STORE: "Register the store with `kds-cdc tenants add` or `import`. Its messages then go on unaided.",
-    Cause.MISSING_PARENT: "It goes on when its parent row arrives. If that predates the feed, load a baseline.",
-    Cause.AMBIGUOUS_TENANT: "Items of two stores name this bump. It goes on unaided once the source corrects one.",
+    Cause.UNMAPPED_STORE: "Register the store with `kds-cdc tenants add` or `import`. Its messages are then loaded.",
+    Cause.MISSING_PARENT: "It loads when its parent row arrives. If the parent predates the feed, load a baseline.",
+    Cause.AMBIGUOUS_TENANT: "Items of two stores name this bump. It loads once the source corrects one of them.",
     Cause.TOO_LARGE: _DAMAGED,
     Cause.TOO_DEEP: _DAMAGED,
     Cause.NOT_UTF8: _DAMAGED,

@@ -13,11 +13,11 @@ Slot = tuple[int, int]
 
 
 class Gap:
-    """The whole hours from a store's `last` order `until` the present. It has been watched since its `first`.
+    """The whole hours between a store's `last` order and the present, `until`. Its orders are known from `first` on.
 
-    All three are on the store's clock. Each hour is compared with the same hour of the same weekday or, if that has
-    not been seen yet, of every day. Such an unseen hour may belong to a day off: it is excused if it comes after the
-    store's next usual break, and within `excused` of its last order.
+    All three times are on the store's clock. Each hour of the gap is compared with the same hour of the same weekday
+    or, if that has not been seen yet, of every day. An hour that has not been seen may belong to a day off. So it does
+    not count if it comes after the store's next usual break, and within `excused` of the last order.
     """
 
     def __init__(self, first: datetime, last: datetime, until: datetime, excused: timedelta = timedelta(0)) -> None:
@@ -31,7 +31,7 @@ class Gap:
         return {one for like in self._like.values() for one in like}
 
     def missed_orders(self, habit: Mapping[Slot, int]) -> float:
-        """How many orders the gap usually brings, or 0 if too few to call it silence. `habit` has the orders seen."""
+        """The orders that these hours usually bring, or 0 if too few to call it silence. `habit` has past orders."""
         usual = {
             hour: sum(habit.get(one, 0) for one in like) / max(sum(self._seen[one] for one in like), 1)
             for hour, like in self._like.items()

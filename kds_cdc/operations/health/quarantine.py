@@ -19,7 +19,7 @@ from kds_cdc.operations.common.turns import holding
 from kds_cdc.operations.health.guidance import GUIDANCE
 
 MESSAGES_PER_DECISION = 100_000
-"""About 4 MB, well inside the limit of a landed body."""
+"""Their ids take about 4 MB, well under the limit on a message body."""
 
 _MESSAGE = re.compile(r"([0-9]{8}T[0-9]{12}-[0-9a-f]+):([0-9]{1,9})")
 _LISTED = ("outcome", "cause", "detail", "table", "op", "key", "position", "store", "parent", "landed_at")
@@ -37,7 +37,7 @@ class Selection:
     since: datetime | None = None
     until: datetime | None = None
     waiting: bool = False
-    """Those that wait, and not those in quarantine."""
+    """Select waiting messages in place of quarantined ones."""
 
     def __post_init__(self) -> None:
         if unknown := [cause for cause in self.causes if cause not in GUIDANCE]:
@@ -67,7 +67,7 @@ def summary(state: State, selection: Selection) -> list[HeldGroup]:
 
 
 def listing(state: State, selection: Selection, limit: int) -> list[dict[str, Any]]:
-    return [_record(row, _LISTED) for row in state.held.matching(selection.as_filter(), limit)]
+    return [_as_dict(row, _LISTED) for row in state.held.matching(selection.as_filter(), limit)]
 
 
 def show(backends: Backends, message: str, *, contents: bool = False) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def show(backends: Backends, message: str, *, contents: bool = False) -> dict[st
     location, store = state.landing.locations([row.landing_id])[row.landing_id], row.store or ""
     tenant = state.tenants.all().get(store)
     loads = history.linked(backends, [(row.batch_id, store)]) if row.layer == Layer.NORMALIZED_LOAD else []
-    return _record(row, (*_LISTED, *_SHOWN)) | {
+    return _as_dict(row, (*_LISTED, *_SHOWN)) | {
         "source": landed["source"][0],
         "source_database": landed["db"][0],
         "company_id": tenant and tenant.company_id,
@@ -95,7 +95,7 @@ def show(backends: Backends, message: str, *, contents: bool = False) -> dict[st
 
 
 def redrive(backends: Backends, selection: Selection, reason: str | None, actor: str | None = None) -> datetime:
-    """Make the messages pending, for the next sweep. Returns the mark by which `still_held` knows them."""
+    """Make the messages pending, for the next sweep. Returns the time by which `still_held` finds them."""
     state, moment = backends.state, now()
     with holding(backends, PROMOTION):
         if count := sum(group.messages for group in summary(state, selection)):
@@ -130,7 +130,7 @@ def _reason(reason: str | None, selection: Selection) -> str:
     return f"{reason or ''} ({selection})".strip()
 
 
-def _record(row: HeldMessage, names: Sequence[str]) -> dict[str, Any]:
+def _as_dict(row: HeldMessage, names: Sequence[str]) -> dict[str, Any]:
     return {"message": message_name(row.id)} | {name: getattr(row, name) for name in names}
 
 

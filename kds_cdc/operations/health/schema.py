@@ -31,7 +31,7 @@ def carried(state: State, catalog: Catalog) -> dict[str, dict[str, str]]:
 
 
 def changes(state: State) -> dict[str, list[dict[str, Any]]]:
-    """Oldest first. A table's first columns are no change, and nor is the first value of a column that had none."""
+    """Oldest first. It leaves out a table's first columns, and the first type of a column that had held only NULLs."""
     created: dict[str, datetime] = {}
     staging = [
         change

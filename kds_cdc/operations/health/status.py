@@ -1,4 +1,4 @@
-"""Is it healthy, and if not, what do I do? Monitors ask often, so nothing here imports Polars, Arrow or Dagster."""
+"""The pipeline's figures and findings. Monitors ask often, so nothing here imports Polars, Arrow or Dagster."""
 
 from dataclasses import dataclass
 

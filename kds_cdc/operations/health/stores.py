@@ -1,4 +1,7 @@
-"""Stores that have stopped sending orders, or have never sent anything. The feed's newest change stands for now."""
+"""Stores that have stopped sending orders, or have never sent anything.
+
+The time of the feed's newest change is taken as the present, so that a stopped feed does not make every store silent.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -11,7 +14,7 @@ from kds_cdc.catalog.batches import Layer
 from kds_cdc.operations.health.habits import Gap, Slot, slot
 
 _LONGEST_DAYS_OFF = timedelta(hours=72)
-"""From closing until opening, over two days off. In a store's first week, any two days may be those."""
+"""From closing until opening, over two days off. In a store's first week, its days off are not known yet."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def measure(state: State, with_held_messages: Collection[str]) -> Stores:
 
 
 def _silent(state: State, labels: dict[str, str]) -> list[Silent]:
-    """At night every store is quiet. So stores with the same gap share a query, for only the hours that it needs."""
+    """At night every store has a gap. Stores with the same gap share one query, which reads only the hours compared."""
     present, details = state.activity.present(), state.tenants.details()
     alike = defaultdict(list)
     for tenant_id, first, last in state.activity.spans(present):

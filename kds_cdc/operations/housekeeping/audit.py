@@ -1,4 +1,4 @@
-"""Looks for raw objects that something else has deleted: a share in each run, and then from the start again."""
+"""Looks for raw objects that something else has deleted. Each run checks the next part, and at the end starts again."""
 
 from itertools import islice
 
@@ -8,7 +8,7 @@ from kds_cdc.support import lost_objects
 
 HOURS = 24
 BATCHES = 100
-"""In each run. Each is at most one listing."""
+"""How many hours of landing, and how many RAW batches, one run checks. Each takes at most one listing."""
 _NEXT = "audit_from"
 
 

@@ -18,11 +18,11 @@ from kds_cdc.support import stored_files
 from kds_cdc.support.batching import within
 
 PAGE = 10_000
-"""Their tenants' sweeps wait for this many."""
+"""How many batches are handled at a time. Their tenants' sweeps wait meanwhile."""
 
 
 def expire_load_files(context: TaskContext) -> None:
-    """They are a cache: a replay that misses one reads tenant RAW."""
+    """Load files are only a cache: a replay that misses one reads tenant RAW."""
     state, settings = context.backends.state, context.backends.settings
     days = settings.load_file_days if settings.raw_days is None else min(settings.load_file_days, settings.raw_days)
     due = Due("expire", now() - timedelta(days=days))
@@ -55,7 +55,7 @@ def _archive(context: TaskContext, due: Due, lease: Lease, page: list[Recorded])
 
 
 def _days_of_raw(context: TaskContext, page: Sequence[Recorded]) -> list[Recorded]:
-    """A batch that names a list of its tenant's files for the day. A replay takes it in place of their own."""
+    """For each tenant, a batch that stands for its RAW batches of one day. Its only object lists their files."""
     backends, by_tenant = context.backends, defaultdict(list)
     for batch in page:
         if batch.status is Status.SUCCEEDED and not batch.retired:
@@ -76,7 +76,7 @@ def _days_of_raw(context: TaskContext, page: Sequence[Recorded]) -> list[Recorde
 
 
 def _stand_ins(context: TaskContext, page: Sequence[Recorded]) -> list[Recorded]:
-    """One row for each tenant and layer spans all that was archived, so that a replay still knows it was there."""
+    """For each tenant and layer, one batch that spans all the archived ones, so that a replay knows they existed."""
     groups: dict[Link, list[Recorded]] = defaultdict(list)
     for batch in page:
         if batch.status is Status.SUCCEEDED and batch.retired != REPLACED and batch.layer.below:
@@ -102,7 +102,7 @@ def _spanning(batches: Sequence[Recorded], batch_id: str) -> Recorded:
 
 
 def _for_each_page(context: TaskContext, name: str, due: Due, act: Callable[[Lease, list[Recorded]], None]) -> None:
-    """Act on the due batches under their tenants' leases, so that no replay queues one meanwhile. None in a dry run."""
+    """Act on the due batches under their tenants' leases, so that no replay queues one. A dry run only counts them."""
     state = context.backends.state
     if context.dry_run:
         context.counts[name] += state.history.count_due(due)

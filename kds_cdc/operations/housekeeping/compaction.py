@@ -20,18 +20,18 @@ from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.support import batching
 
 COMPACTED_BYTES = 8 << 20
-"""Of bodies. Reading one message decodes its whole object."""
+"""Of message bodies, in one compacted object. Reading one message decodes its whole object."""
 MAX_OBJECTS = 5_000
 
 _MARK = "-compacted-"
-"""Sorts a compacted object before its first original, so that a rebuild which finds both registers the former."""
+"""In a compacted object's name. It sorts before its first original, so a rebuild that finds both registers it."""
 _NEXT_HOUR = "compact_from"
 
 
 def compact(context: TaskContext) -> None:
-    """It goes on from the first hour that was not yet settled and promoted the last time."""
+    """Starts at the first hour that the last run found too recent or not yet promoted."""
     state = context.backends.state
-    if state.declarations.backfill(1):  # it goes by the rows as they were when it started
+    if state.declarations.backfill(1):  # a backfill lists landing rows by id, and compaction replaces those rows
         return
     unfinished = min(id_at(context.settled_by), state.landing.first_pending_id() or "z")
     for hour in listing.hours(context.backends, state.notes.get(_NEXT_HOUR, "")):
@@ -82,7 +82,7 @@ def _join_rows(context: TaskContext, hour: Hour) -> bool:
 
 
 def _joined_object(context: TaskContext, group: Sequence[Landed]) -> bytes | None:
-    """None unless the objects hold only their own messages, and the result reads back as they do."""
+    """The compacted object. None if an original is missing, damaged or holds another batch's messages."""
     try:
         objects = context.backends.landing.get([one.key for one in group])
         messages = landing.decode(objects).collect()
@@ -95,6 +95,7 @@ def _joined_object(context: TaskContext, group: Sequence[Landed]) -> bytes | Non
 
 
 def _switch(context: TaskContext, old: Sequence[Landed], new: Sequence[Landed]) -> bool:
+    """Replace landing rows in the state store. False, and no change, if a backfill has started."""
     state = context.backends.state
     with holding(context.backends, PROMOTION) as promoting, state.transaction():
         context.lease.check()
@@ -106,7 +107,7 @@ def _switch(context: TaskContext, old: Sequence[Landed], new: Sequence[Landed]) 
 
 
 def _delete_copies(context: TaskContext, hour: Hour) -> None:
-    """What an interrupted compaction has left goes only after registered objects are seen to hold its messages."""
+    """Delete what an interrupted compaction has left, once registered objects are seen to hold its messages."""
     backends = context.backends
     keys = [key for key in hour.unregistered if _MARK in key or context.is_settled(hour.listed[key])]
     ids = {key: listing.ids_in(backends, [key]) if _MARK in key else {basename(key).partition(".")[0]} for key in keys}

@@ -16,12 +16,13 @@ class TaskContext:
     backends: Backends
     lease: Lease
     settled_by: datetime
+    """The start of the grace period. Newer objects are left alone."""
     dry_run: bool
     counts: Counter[str]
     """For the task to fill in, in a dry run too."""
 
     def is_settled(self, found: Listed) -> bool:
-        """Whoever wrote it has had time to record it, and whoever read what it replaces has had time to finish."""
+        """Whether the object's writer has had time to record it, and readers of what it replaces to finish."""
         return found.modified_at <= self.settled_by
 
     def schedule_deletion(self, counter: str, keys: Iterable[str], after_seconds: float = 0) -> None:
@@ -37,6 +38,6 @@ class TaskContext:
 
 
 def days_ago(days: float) -> datetime:
-    """Back to the midnight before, so that a day's work is done at once. A period of under a day is exact."""
+    """Rounded down to midnight, so that a whole day falls due at once. A period of under a day is exact."""
     moment = now() - timedelta(days=days)
     return datetime.combine(moment, time()) if days >= 1 else moment

@@ -14,7 +14,7 @@ def maintain(context: TaskContext) -> None:
     if not context.dry_run:
         iceberg.catch_up(context.backends)
     for name in context.backends.catalog.curated:
-        with iceberg.opened(context.backends) as tables, tables.mending(name):
+        with iceberg.opened(context.backends) as tables, tables.recovering(name):
             _maintain(context, tables, name)
 
 
@@ -30,7 +30,7 @@ def _maintain(context: TaskContext, tables: iceberg.Tables, name: str) -> None:
         table.merge(scattered)
         tables.commit(name, table, context.lease)
 
-    # A stalled worker can still commit the files that it wrote on top of the current snapshot, and only those.
+    # Files newer than the current snapshot stay, since a stalled worker could still commit them.
     limit = table.changed_at().replace(microsecond=0) if backends.lake.is_remote else table.changed_at()
     listed = filter(context.is_settled, backends.lake.walk([lake.iceberg_prefix(name)]))
     unused = {found.key for found in listed if found.modified_at < limit} - table.metadata_keys()

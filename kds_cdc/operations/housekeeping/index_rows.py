@@ -1,4 +1,4 @@
-"""Moves the index's idle rows to the lake, so that the state store's size follows the last weeks."""
+"""Moves the index's idle rows to the lake, so that the state store holds only those of the last weeks."""
 
 import polars as pl
 
@@ -8,16 +8,16 @@ from kds_cdc.operations.common.turns import holding
 from kds_cdc.operations.housekeeping.context import TaskContext, days_ago
 
 SEGMENT_ROWS = 50_000
-"""Promotion waits for this many, and a late change reads its table's share of them."""
-_FIRST_LOOK = 1_000
+"""How many rows are archived at a time. Promotion waits meanwhile, and a late change reads its table's part of them."""
+_SAMPLE_ROWS = 1_000
 
 
 def archive(context: TaskContext) -> None:
     backends, state = context.backends, context.backends.state
     is_idle = pl.col("landing_id") < id_at(days_ago(backends.settings.index_days))
-    while not state.index.written_first(_FIRST_LOOK).filter(is_idle).is_empty():
+    while not state.index.written_first(_SAMPLE_ROWS).filter(is_idle).is_empty():
         with holding(backends, PROMOTION) as promoting:
-            if state.index.truncation_progress():  # it has to see every row of its table
+            if state.index.truncation_progress():  # applying a TRUNCATE needs every row of its table in the state store
                 break
             rows = state.index.written_first(SEGMENT_ROWS).filter(is_idle)
             context.counts["rows_archived"] += rows.height

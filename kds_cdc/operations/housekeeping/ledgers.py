@@ -17,7 +17,7 @@ _NEXT_DAY = "merge_ledgers_from"
 
 
 def merge(context: TaskContext) -> None:
-    """Only ledgers of one day are merged, so that the earlier days need no look."""
+    """Ledgers of different days are never merged, so days that are finished need not be listed again."""
     backends, notes = context.backends, context.backends.state.notes
     first_day = notes.get(_NEXT_DAY, "")
     listed = backends.lake.walk_from(lake.LEDGER_PREFIX, first_day and lake.day_folder(first_day))
@@ -56,7 +56,7 @@ def _merge(context: TaskContext, group: Sequence[Ledger]) -> None:
     # Named by the time of its last pass, so that it sorts after every landing batch that it covers.
     merged = f"{ids[-1].partition('-')[0]}-{secrets.token_hex(3)}-merged"
     store.put({lake.ledger_key(merged): parquet.encode(records)})
-    # A pass with no sound message has a range below every place, which must not widen the others'.
+    # The ledger of a pass without a valid message has a placeholder range, which must not widen the merged one.
     ranges = [row for row in group if row.last_place >= -1] or group
     with state.transaction():
         context.lease.check()

@@ -1,7 +1,8 @@
 """Deletes what crashed and stalled workers have left in the lake.
 
-It lists the folders of the tenants for which a batch has failed, and a few more in turn, for what no record leads to.
-A batch is recorded before it writes. So everything here lists first and asks the state store afterwards.
+It lists the folders of each tenant for which a batch has failed. It also lists a few other tenants, in rotation, for
+objects that no record leads to. A batch is recorded before it writes, so every function here lists first and asks the
+state store afterwards.
 """
 
 from collections import defaultdict
@@ -22,9 +23,9 @@ from kds_cdc.support import iceberg, interruptions, pointers
 from kds_cdc.support.batching import within
 
 OBJECTS_IN_TURN = 5_000
-"""About how many one run lists of the tenants that have had no failure."""
-_LEAST_OF_A_TENANT = 250
-"""What a tenant with fewer objects counts as, since it takes as many requests."""
+"""About how many objects one run lists for the tenants that have had no failure."""
+_MIN_OBJECTS_PER_TENANT = 250
+"""A tenant with fewer objects counts as this many, since listing it takes as many requests."""
 _BOOKKEEPING_GRACES = 24
 """The shared folders are listed once in this many grace periods, which by default is daily."""
 _FOLDERS_AT_ONCE = 500
@@ -45,18 +46,18 @@ def delete(context: TaskContext) -> None:
             interruptions.clear_suspect(state, tenant_id, failed_at)
     if not context.dry_run:  # a removed tenant has no next export
         interruptions.finish_exports(state, interruptions.unfinished_exports(state) - state.tenants.all().keys())
-    _in_turn(context, {one: tenant for one, tenant in tenants.items() if one not in suspects})
+    _in_rotation(context, {one: tenant for one, tenant in tenants.items() if one not in suspects})
     _raw(context, tenants)
     _bookkeeping(context)
 
 
-def _in_turn(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
+def _in_rotation(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
     notes, room = context.backends.state.notes, OBJECTS_IN_TURN
     last = notes.get(_LAST_TENANT, "")
     for tenant_id in sorted(tenants, key=lambda one: (one <= last, one)):
         if room <= 0:
             break
-        room -= max(_of_tenant(context, tenants[tenant_id]) or 0, _LEAST_OF_A_TENANT)
+        room -= max(_of_tenant(context, tenants[tenant_id]) or 0, _MIN_OBJECTS_PER_TENANT)
         if not context.dry_run:
             notes.put(_LAST_TENANT, tenant_id)
 
@@ -79,27 +80,28 @@ def _load_files(context: TaskContext, tenant: Tenant) -> int:
 
 
 def _exports(context: TaskContext, tenant: Tenant) -> int:
-    """Only a day with several folders can have one that its pointer does not name."""
+    """Returns how many objects it listed. Only a day with several folders can have an orphaned one."""
     backends, store = context.backends, context.backends.lake
     listed = list(store.walk(lake.file_prefixes(tenant)))
     idle, days = set(_not_in_flight(context, listed)), defaultdict(list)
-    given_up = backends.state.garbage.listed(found.key for found in listed)
-    for key in (found.key for found in listed if found.key not in given_up):
+    scheduled = backends.state.garbage.listed(found.key for found in listed)
+    for key in (found.key for found in listed if found.key not in scheduled):
         days[lake.partition(key, "entity"), lake.partition(key, "dt")].append(key)
-    unnamed: dict[str, str] = {}
+    orphans: dict[str, str] = {}
     for (table, day), keys in days.items():
         files = pointers.of_day(store, tenant, table, day) if len(set(map(dirname, keys))) > 1 else []
         # Without a sound pointer, nothing says which folder is the day's.
         if files and all(file.endswith(".parquet") for file in files):
-            named = {file.rpartition("/batch_id=")[2] for file in files}  # the lake may have had another URL
+            # Compared by batch id and file name, since the lake may have had another URL.
+            named = {file.rpartition("/batch_id=")[2] for file in files}
             strays = (key for key in keys if key in idle and key.rpartition("/batch_id=")[2] not in named)
-            unnamed |= dict.fromkeys(strays, lake.partition(files[0], "batch_id"))
-    if unnamed and iceberg.is_on(backends):  # until an export has finished, the snapshot may name the day's old files
+            orphans |= dict.fromkeys(strays, lake.partition(files[0], "batch_id"))
+    if orphans and iceberg.is_on(backends):  # until an export has finished, the snapshot may name the day's old files
         running = backends.state.batches.running()
         is_unfinished = tenant.tenant_id in interruptions.unfinished_exports(backends.state)
-        unnamed = {key: successor for key, successor in unnamed.items() if not (is_unfinished or successor in running)}
+        orphans = {key: successor for key, successor in orphans.items() if not (is_unfinished or successor in running)}
     grace = backends.settings.export_grace_seconds if iceberg.readers_need_grace(backends) else 0
-    context.schedule_deletion("export_files", [*unnamed, *filter(lake.is_draft, idle)], grace)
+    context.schedule_deletion("export_files", [*orphans, *filter(lake.is_draft, idle)], grace)
     if not store.is_remote:
         beside_pointers = store.walk([lake.pointer_prefix(tenant, table) for table in backends.catalog.curated])
         context.schedule_deletion(
@@ -109,7 +111,7 @@ def _exports(context: TaskContext, tenant: Tenant) -> int:
 
 
 def _raw(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
-    """RAW is append-only and vast. Only the folders of failed batches are looked at, and each of them once."""
+    """Tenant RAW is too large to list. Only the folders of failed batches are listed, each of them once."""
     state = context.backends.state
     for failed in within(state.history.failed_promotions(context.settled_by), _FOLDERS_AT_ONCE, lambda _: 1):
         mapped = (one for one in failed if one.link[1] in tenants)
@@ -123,7 +125,7 @@ def _raw(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
 
 
 def _bookkeeping(context: TaskContext) -> None:
-    """No failed batch leads to these: most are housekeeping's own files."""
+    """Unrecorded ledgers, archives, index files and COPY manifests. No failed batch leads to these."""
     state, store = context.backends.state, context.backends.lake
     rest = timedelta(seconds=_BOOKKEEPING_GRACES * context.backends.settings.housekeeping_grace_seconds)
     if (last := state.notes.get(_LAST_BOOKKEEPING)) and abs(now() - datetime.fromisoformat(last)) < rest:
@@ -138,7 +140,7 @@ def _bookkeeping(context: TaskContext) -> None:
 
 
 def _not_in_flight(context: TaskContext, listed: Sequence[Listed]) -> Iterator[str]:
-    """A key that names no batch could be any running one's, if it is new enough."""
+    """The keys that no running batch may have written. A key without a batch id is judged by its time."""
     running = context.backends.state.batches.running()
     since = min(running.values(), default=None)
     for found in filter(context.is_settled, listed):

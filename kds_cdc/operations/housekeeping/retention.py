@@ -1,6 +1,6 @@
 """`raw_days`: drops old messages that newer versions have superseded, from history, tenant RAW and landing.
 
-That is also the order. Landing says which tenants to visit, so it must be the last to forget.
+They go in that order. Landing's messages say which tenants to visit, so after a crash they must still be there.
 """
 
 from collections import defaultdict
@@ -44,8 +44,10 @@ _DROPPED = Table(
 
 
 def drop_superseded(context: TaskContext) -> None:
-    """An hour is visited as it passes the age. It is visited again for what has been superseded since, but only once
-    in each further period, or a customer who returns would cost the rewriting of an object.
+    """Each hour of landing is visited once it is `raw_days` old.
+
+    It is visited again if more of its messages are superseded, but at most once in each further `raw_days`. Otherwise
+    every returning customer would cause an object to be rewritten.
     """
     backends, state, days = context.backends, context.backends.state, context.backends.settings.raw_days
     if days is None or state.declarations.backfill(1) or state.declarations.digest() != backends.catalog.digest:
@@ -60,9 +62,9 @@ def drop_superseded(context: TaskContext) -> None:
     ids = (rows[0].id for rows in state.landing.hours(start, horizon) if rows and rows[0].id < horizon)
     for day, own in groupby(map(hour_of, ids), lambda hour: hour[:8]):
         names = list(own)
-        is_whole = _drop(context, day, names, horizon)
+        is_done = _drop(context, day, names, horizon)
         if not context.dry_run:
-            state.rewrites.request(Rewrite.SUPERSEDED, [] if is_whole else names)
+            state.rewrites.request(Rewrite.SUPERSEDED, [] if is_done else names)
             state.notes.put(RETAINED_FROM, min(f"{day}T24", hour_of(horizon)))
 
 
@@ -121,7 +123,7 @@ def _try_tenants(
 def _landing_pieces(
     context: TaskContext, zone: Zone, hours: Sequence[str], horizon: str
 ) -> Iterator[tuple[Hour, pl.DataFrame, pl.DataFrame]]:
-    """Each piece, and what may be dropped of it."""
+    """Each piece of these hours' promoted objects, with its hour and those of its messages that may be dropped."""
     backends = context.backends
     for hour in (one for one in listing.hours(backends, hours[0], hours[-1]) if one.name in hours):
         unpromoted = {one.key for one in hour.registered if not one.promoted_by}
@@ -144,7 +146,10 @@ def _drop_in_tenants(
 
 
 def _raw_files(context: TaskContext, tenant: Tenant, tables: Collection[str], day: str) -> list[tuple[str, int]]:
-    """Those of the day, and of later passes that took its messages. A listing also finds what a replay has replaced."""
+    """The key and size of each RAW file that may hold the day's messages.
+
+    The batches name the files of later passes. Listing the day's folder adds the files that a replay has replaced.
+    """
     backends, start = context.backends, datetime.strptime(day, "%Y%m%d")
     kept = backends.state.batches.kept(Layer.TENANT_RAW, [tenant.tenant_id])
     files = stored_files.of(backends.lake, in_window(kept, Window(start, start + timedelta(days=1))))
@@ -154,7 +159,7 @@ def _raw_files(context: TaskContext, tenant: Tenant, tables: Collection[str], da
 
 
 def _drop_history(context: TaskContext, lease: Lease, database: str, records: pl.DataFrame) -> None:
-    """The versions to delete travel as a load file."""
+    """Delete these RAW records' versions from the history tables. Their ids reach the warehouse in a load file."""
     backends = context.backends
     entities = {name: one for name, one in backends.catalog.entities.items() if one.history}
     staged = backends.state.batches.positions(Layer.STAGING, lease.names)

@@ -1,4 +1,4 @@
-"""Keeps a long-running installation as quick and as small as a new one."""
+"""The housekeeping tasks, which keep a long-running installation as quick and as small as a new one."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -23,7 +23,7 @@ from kds_cdc.operations.privacy.completion import Completion
 
 
 def _complete_erasures(context: TaskContext) -> None:
-    """A tenant that it cannot get through to is a finding of `status`, and is tried again each time."""
+    """A tenant that fails becomes a finding of `status`, and is tried again in each run."""
     completion = Completion(context.backends, context.lease, unobserved)
     if not context.dry_run:
         context.counts["tenants_unfinished"] += len(completion.run())
@@ -47,7 +47,7 @@ TASKS: dict[str, Callable[[TaskContext], None]] = {
 def housekeep(
     backends: Backends, tasks: Collection[str] = TASKS, *, dry_run: bool = False
 ) -> dict[str, dict[str, int]]:
-    """What each task did, or would do. It is safe beside live data, and to interrupt.
+    """Run the tasks, and return each one's counts. It is safe to run beside live data, and to interrupt.
 
     One task's failure stops no other, and is raised at the end.
     """

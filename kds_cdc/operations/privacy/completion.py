@@ -1,7 +1,8 @@
-"""Carrying erasures and removals out. The commands and housekeeping both come here, and any step can be repeated.
+"""Carries out erasures and removals, for the commands and for housekeeping. Any step can be repeated.
 
-Landing is gone through from the first hour that may have something new. What that shows each tenant to need is noted,
-so that a tenant that is paused or failing holds no other up, and is finished later without reading landing again.
+First it scrubs landing, from the first hour that may hold something to erase. It notes in the state store what each
+tenant then needs, and scrubs the tenants. So a paused or failing tenant holds no other up, and is finished later
+without reading landing again.
 """
 
 from collections import Counter
@@ -34,7 +35,7 @@ from kds_cdc.support.erased_rows import label
 CHECKED_THROUGH = "erased_through"
 """The note with a landing id, before which no message should have anything left to erase."""
 LANDING = "landing"
-"""Stands among the tenants that failed, if an object of landing did."""
+"""The key in `failures`, beside the tenants' ids, for a landing object that cannot be read."""
 _NEXT_HOUR = "erase_from"
 _DUE = "erasure_due/"
 _UNFINISHED = "erasure_unfinished"
@@ -42,39 +43,44 @@ _DAMAGED = "erasure_damaged"
 _REQUESTS = (Rewrite.RAW_VALUES, Rewrite.LOADED_VALUES)
 _TENANTS_AT_ONCE = 50
 _ROUNDS = 5
-"""Each can find rows that lead further back. A live feed that keeps bringing such rows is left to the next run."""
+"""A round can find erased rows that have earlier messages, which takes another. Any more are left to the next run."""
 
 
-class Due(msgspec.Struct):
-    """What one tenant still needs."""
+class TenantWork(msgspec.Struct):
+    """What must still be scrubbed for one tenant. It is stored as a note."""
 
     first_hour: str
     was_loaded: bool
     """False if the rows were already erased when they were loaded, so that only RAW has their values."""
     keys: dict[str, set[str]]
+    """Of its erased rows, by table."""
 
-    def including(self, other: "Due") -> "Due":
+    def including(self, other: "TenantWork") -> "TenantWork":
         keys = {name: self.keys.get(name, set()) | other.keys.get(name, set()) for name in {*self.keys, *other.keys}}
-        return Due(min(self.first_hour, other.first_hour), self.was_loaded or other.was_loaded, keys)
+        return TenantWork(min(self.first_hour, other.first_hour), self.was_loaded or other.was_loaded, keys)
 
 
 class Completion:
     def __init__(self, backends: Backends, lease: Lease, observer: Observer) -> None:
-        """The lease is that of maintenance."""
+        """The caller holds `lease` on `MAINTENANCE`."""
         self._backends, self._state, self._lease, self._observer = backends, backends.state, lease, observer
         self.counts: Counter[str] = Counter()
         self.failures: Failures = {}
 
     def run(self, found: search.Found | None = None) -> Failures:
-        """`found` is what a new decision concerns. Only its tenants are visited, so first do a run without it."""
+        """Returns the tenants that may still hold erased values.
+
+        `found` has the rows of a new decision. The run then visits only the tenants of those rows, though it marks all
+        earlier requests as done. So a run without `found` must come before the decision is landed.
+        """
         state = self._state
-        if found:  # first, while landing still has the values that say who they are
+        if found:  # before the rows are scrubbed, so that a search after a crash still finds the person's values
             self._scrub_mentions(found)
         has_decisions = any(one.origin is Origin.CONTROL for one in state.landing.pending(1))
         if not (has_decisions or state.decisions.erased() or state.tenants.removed()):
             return {}
         promotion.promote(self._backends, self._observer)
-        self._look_at_damaged_objects()
+        self._retry_damaged_objects()
         starts_over = state.notes.get(_NEXT_HOUR) is None or "" in state.rewrites.requested(Rewrite.LOADED_VALUES)
         if starts_over and not found and state.decisions.erased():
             found = self._search_again()
@@ -96,8 +102,8 @@ class Completion:
             state.notes.remove(_UNFINISHED)
         return self.failures
 
-    def _look_at_damaged_objects(self) -> None:
-        """One that has been put back can name any row, so everything starts again."""
+    def _retry_damaged_objects(self) -> None:
+        """If a damaged landing object can be read again, scrub all of landing again: it may name any row."""
         zone, noted = Zone.landing(self._backends), self._state.notes.get(_DAMAGED, [])
         if sum(1 for key in noted for _ in zone.pieces([(key, 0)])):
             self._state.rewrites.request(Rewrite.LOADED_VALUES, [""])
@@ -105,7 +111,7 @@ class Completion:
             self._state.notes.put(_DAMAGED, zone.damaged)
 
     def _search_again(self) -> search.Found:
-        """For an erasure that was interrupted, or made by the first release."""
+        """Find every erased person's rows again, for an erasure that was interrupted or that release 0.1.0 made."""
         found = search.linked(self._backends, self._state.decisions.erased())
         with self._state.transaction():
             self._state.decisions.erase({label(entity): keys for entity, keys in found.rows.items()})
@@ -114,37 +120,38 @@ class Completion:
         return found
 
     def _scrub_mentions(self, found: search.Found) -> None:
+        """Take the person's values out of unreadable messages and those of undeclared tables."""
         hours = (one for name in sorted(found.hours_without_rows) for one in listing.hours(self._backends, name, name))
-        reached = Scrubber(self._backends, found).scrub(self._lease, hours, only_mentions=True)
-        self.counts["messages_reduced"] += reached.messages
+        scrubbed = Scrubber(self._backends, found).scrub(self._lease, hours, only_mentions=True)
+        self.counts["messages_reduced"] += scrubbed.messages
 
     def _scrub_landing(self, found: search.Found | None) -> None:
         backends, state = self._backends, self._state
         requests = {task: state.rewrites.requested(task) for task in _REQUESTS}
         first = min(state.notes.get(_NEXT_HOUR, ""), *(min(own, default="z") for own in requests.values()))
-        # A writer may take the grace period to put an object, and a pending message's store is not yet known.
+        # The next run starts early enough to see objects still being written, and messages that have no store yet.
         started = now()
         pending = state.landing.first_pending_id() or "z"
         settled = started - timedelta(seconds=backends.settings.housekeeping_grace_seconds)
         hours = listing.hours(backends, first)
-        reached = Scrubber(backends, found).scrub(self._lease, hours, all_old_versions=any(requests.values()))
-        self.counts["messages_reduced"] += reached.messages
-        if reached.has_met_a_subject or requests[Rewrite.LOADED_VALUES] or not first:
+        scrubbed = Scrubber(backends, found).scrub(self._lease, hours, all_old_versions=any(requests.values()))
+        self.counts["messages_reduced"] += scrubbed.messages
+        if scrubbed.has_reduced_messages or requests[Rewrite.LOADED_VALUES] or not first:
             self.counts["inbox_copies_deleted"] += backends.queue.delete_copies()
         tenants = state.tenants.all().keys()
-        is_everywhere = (reached.lacks_objects and state.decisions.erased()) or (found and found.is_everywhere)
-        stores = tenants if is_everywhere else reached.rows.keys() & tenants
+        is_everywhere = (scrubbed.lacks_objects and state.decisions.erased()) or (found and found.is_everywhere)
+        stores = tenants if is_everywhere else scrubbed.rows.keys() & tenants
         due, was_loaded = self._due(), bool(requests[Rewrite.LOADED_VALUES])
-        # Under this lease, no pass is still writing RAW from the objects as they were.
+        # Once promotion's lease is ours, no pass is still writing RAW from unscrubbed objects.
         with holding(backends, PROMOTION), state.transaction():
             self._lease.check()
             for store in stores:
-                needs = Due(first, was_loaded, dict(reached.rows[store]))
+                needs = TenantWork(first, was_loaded, dict(scrubbed.rows[store]))
                 state.notes.put(_DUE + store, msgspec.to_builtins(needs.including(due.get(store, needs))))
             for task, seen in requests.items():
                 state.rewrites.finish(task, seen)
-            if reached.damaged:
-                state.notes.put(_DAMAGED, sorted({*reached.damaged, *state.notes.get(_DAMAGED, [])}))
+            if scrubbed.damaged:
+                state.notes.put(_DAMAGED, sorted({*scrubbed.damaged, *state.notes.get(_DAMAGED, [])}))
             state.notes.put(_NEXT_HOUR, hour_of(min(id_at(settled), pending)))
             state.notes.put(CHECKED_THROUGH, min(id_at(started), pending))
 
@@ -166,33 +173,33 @@ class Completion:
             state.notes.remove(*(_DUE + one for one in finished))
             self.counts["tenants_finished"] += len(finished)
 
-    def _scrub_leased(self, lease: Lease, database: str, due: dict[str, Due]) -> None:
+    def _scrub_leased(self, lease: Lease, database: str, due: dict[str, TenantWork]) -> None:
         backends, state = self._backends, self._state
         tenants = state.tenants.all()
         for tenant_id, needs in due.items():
-            with self._blaming([tenant_id]):
-                met = in_tenants.scrub_raw(
+            with self._recording_failure([tenant_id]):
+                erased_keys = in_tenants.scrub_raw(
                     backends, self._lease, in_tenants.raw_files(backends, tenants[tenant_id], needs.first_hour)
                 )
-                due[tenant_id] = needs.including(Due(needs.first_hour, False, met))
+                due[tenant_id] = needs.including(TenantWork(needs.first_hour, False, erased_keys))
         loaded = {one for one, needs in due.items() if needs.was_loaded}
         waiting = (one for one in loaded & state.tenants.paused() if any(due[one].keys.values()))
         self.failures |= dict.fromkeys(waiting, "It is paused. Resume it.")
         moving = {one.tenant_id for one in state.tenants.unfinished_moves()} & due.keys()
         self.failures |= dict.fromkeys(moving, "Its move has not finished. Repeat `kds-cdc tenants move`.")
         if active := loaded - state.tenants.paused():
-            with self._blaming(active):
+            with self._recording_failure(active):
                 keys = {one: due[one].keys for one in active}
                 self.failures |= in_tenants.scrub_loaded(backends, lease, database, keys, self._observer)
         for tenant_id in due:
-            with self._blaming([tenant_id]):
+            with self._recording_failure([tenant_id]):
                 backends.lake.delete_old_versions(locations.prefixes(tenants[tenant_id]))
 
     def _empty_removed_stores(self) -> None:
         removals = self._state.tenants.unfinished_removals()
         for tenant_id in sorted({one.tenant_id for one in removals}):
             own = [one for one in removals if one.tenant_id == tenant_id]
-            with self._blaming([tenant_id]), holding(self._backends, tenant_id) as lease:
+            with self._recording_failure([tenant_id]), holding(self._backends, tenant_id) as lease:
                 for location in own:
                     locations.empty_database(self._backends, lease, location, with_fence=True)
                     locations.empty_folders(self._backends, lease, location, at_once=True)
@@ -203,17 +210,18 @@ class Completion:
                     self.counts["stores_removed"] += 1
 
     def _wipe(self, database: str, tenant_ids: Collection[str]) -> None:
-        with self._blaming(tenant_ids):
+        with self._recording_failure(tenant_ids):
             if self._backends.warehouse.exists(database):
                 tables = [*warehouse_tables.data_tables(self._backends.catalog), warehouse_tables.TENANTS.name]
                 self._backends.warehouse.wipe_deleted(database, tables)
 
-    def _due(self) -> dict[str, Due]:
+    def _due(self) -> dict[str, TenantWork]:
         notes = self._state.notes.starting_with(_DUE)
-        return {name.removeprefix(_DUE): msgspec.convert(value, Due) for name, value in notes.items()}
+        return {name.removeprefix(_DUE): msgspec.convert(value, TenantWork) for name, value in notes.items()}
 
     @contextmanager
-    def _blaming(self, tenant_ids: Collection[str]) -> Iterator[None]:
+    def _recording_failure(self, tenant_ids: Collection[str]) -> Iterator[None]:
+        """Record an error as these tenants' failure, unless it would stop every tenant."""
         try:
             yield
         except KdsError as error:

@@ -17,38 +17,38 @@ _GAP = _SEPARATOR + "{0,3}"
 _PHONE = re.compile(rf"(?:tel:)?\(?\+?(?:{_GAP}[0-9]){{{_MIN_DIGITS},{_MAX_DIGITS}}}")
 _EMAIL = re.compile(r"(?:mailto:)?<?([^\s@<>,;]+@[^\s@<>,;]+\.[^\s@<>,;]+)>?")
 _PHONE_COLUMN = re.compile(r"phone|mobile|fax|(?<![a-z])(?:tel|cell)(?![a-z])", re.IGNORECASE)
-_UNMISTAKABLE = re.compile(r"[+(]|tel:|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}$")
-_NOT_IN_A_CORE = rf"\\(?:u20[0-2][0-9a-fA-F]|u00[aA]0|[nrt])?|{_SEPARATOR}"
-"""What may stand between digits, also as JSON escapes it."""
+_CLEARLY_A_PHONE = re.compile(r"[+(]|tel:|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}$")
+_IGNORED_CHARACTERS = rf"\\(?:u20[0-2][0-9a-fA-F]|u00[aA]0|[nrt])?|{_SEPARATOR}"
+"""Separators, also as JSON escapes them. They are taken out of a text before the quick search."""
 
 
 class Contacts:
     def __init__(self, texts: Iterable[str] = ()) -> None:
-        """Any text that is neither is left out."""
-        self._spellings = set(filter(None, map(_spellings, texts)))
+        """A text that is neither a phone number nor an e-mail address is left out."""
+        self._matchers = set(filter(None, map(_matcher, texts)))
 
     def may_be_in(self, texts: pl.Series) -> pl.Series:
-        """A quick test of many texts or JSON bodies. It passes every one that has a contact, and a few others."""
-        if not (cores := [core for core, _ in self._spellings]):
+        """A quick search of many texts or JSON bodies. It finds each that holds a contact, and a few others."""
+        if not (cores := [core for core, _ in self._matchers]):
             return pl.repeat(False, texts.len(), eager=True)
-        return texts.str.replace_all(_NOT_IN_A_CORE, "").str.contains_any(cores, ascii_case_insensitive=True)
+        return texts.str.replace_all(_IGNORED_CHARACTERS, "").str.contains_any(cores, ascii_case_insensitive=True)
 
     def is_in(self, text: str) -> bool:
-        bare = re.sub(_NOT_IN_A_CORE, "", text).lower()
-        return any(core in bare and re.search(whole, text, re.IGNORECASE) for core, whole in self._spellings)
+        bare = re.sub(_IGNORED_CHARACTERS, "", text).lower()
+        return any(core in bare and re.search(whole, text, re.IGNORECASE) for core, whole in self._matchers)
 
 
 def is_contact(column: str, value: str) -> bool:
-    """Times, dates, ids and postcodes are spelled like phone numbers too, and other people share them."""
-    return bool(_spellings(value) and ("@" in value or _PHONE_COLUMN.search(column) or _UNMISTAKABLE.match(value)))
+    """Whether a value is surely a contact. Times, dates, ids and postcodes can look like phone numbers."""
+    return bool(_matcher(value) and ("@" in value or _PHONE_COLUMN.search(column) or _CLEARLY_A_PHONE.match(value)))
 
 
 def read(text: str) -> list[str]:
-    """One on each line. An error gives the line's number, and never its text."""
+    """The contacts in a text that has one on each line. An error gives the line's number, and never its text."""
     lines = [(number, line) for number, line in enumerate(map(_plain, text.splitlines()), 1) if line]
     if not 0 < len(lines) <= MAX_CONTACTS:
         raise InputError(f"Give 1 to {MAX_CONTACTS:,} phone numbers or e-mail addresses on standard input, one a line.")
-    if wrong := [number for number, line in lines if not _spellings(line)]:
+    if wrong := [number for number, line in lines if not _matcher(line)]:
         raise InputError(
             f"Line {wrong[0]} is neither one e-mail address nor one phone number of {_MIN_DIGITS} digits or more."
         )
@@ -61,12 +61,15 @@ def _plain(text: str) -> str:
     return "".join(visible).strip().strip("\"'").strip()
 
 
-def _spellings(text: str) -> tuple[str, str] | None:
-    """Its core, which every spelling has, and a pattern for all of it. A number matches with any country code."""
+def _matcher(text: str) -> tuple[str, str] | None:
+    """The core of a contact, which all its spellings contain, and a regular expression for the whole of any of them.
+
+    None if the text is no contact. A phone number matches with any country code.
+    """
     if email := _EMAIL.fullmatch(text):
         never_escaped = max(re.split(r"[^\w@.+-]", email[1], flags=re.ASCII), key=len)
         whole = rf"(?<![\w.+-])(?<!\w'){re.escape(email[1])}(?![\w-]|\.\w)"
-        return re.sub(_NOT_IN_A_CORE, "", never_escaped).lower(), whole
+        return re.sub(_IGNORED_CHARACTERS, "", never_escaped).lower(), whole
     if not _PHONE.fullmatch(text):
         return None
     digits = re.sub(r"\D", "", text)

@@ -21,12 +21,13 @@ from kds_cdc.support.erased_rows import ErasedRows, label
 def plan(
     backends: Backends, guids: Collection[str], contacts: Sequence[str] = (), *, even_if_unknown: bool = False
 ) -> Found:
+    """Find the rows of the customers with these guids or contacts. It changes nothing."""
     customers = {guid.strip().lower() for guid in guids}
     if not all(0 < len(guid) <= MAX_GUID_LENGTH and guid.isprintable() for guid in customers):
         raise InputError(f"A customer's guid has 1 to {MAX_GUID_LENGTH} printable characters.")
-    # The guids are recorded for ever.
+    # Guids are recorded for ever, so an e-mail address must not pass for one.
     if any("@" in guid for guid in customers):
-        raise InputError("That is no guid. Give an e-mail address on standard input, with --contacts.")
+        raise InputError("That is not a guid. Give an e-mail address on standard input, with --contacts.")
     with holding(backends, MAINTENANCE):  # compaction would move objects from under the search
         known = search.by_contact(backends, Contacts(contacts)) if contacts else {}
         if contacts and not (known or customers or even_if_unknown):
@@ -46,7 +47,7 @@ def plan(
 
 
 def plan_again(backends: Backends) -> Found:
-    """Every erasure so far, by the declarations as they are now."""
+    """Find the rows of every erasure so far, under the present table declarations."""
     if not (known := backends.state.decisions.erased()):
         raise InputError("No customer has been erased, so there is nothing to apply again.")
     with holding(backends, MAINTENANCE):
@@ -54,10 +55,10 @@ def plan_again(backends: Backends) -> Found:
 
 
 def erase(backends: Backends, found: Found, observer: Observer, reason: str | None = None) -> Failures:
-    """The tenants that fail still hold the values, until housekeeping or another erasure gets through to them."""
+    """Returns the tenants that failed. They hold the values until housekeeping or another erasure reaches them."""
     rows = {label(entity): sorted(own) for entity, own in found.rows.items()}
     decision = Decision(action="erase", subjects=sum(map(len, rows.values())), reason=reason, erased_rows=rows)
     with holding(backends, MAINTENANCE) as lease:
-        Completion(backends, lease, observer).run()  # whatever earlier decisions still need
+        Completion(backends, lease, observer).run()  # finishes earlier decisions, which the run below would skip
         observer([decisions.record(backends, decision)])
         return Completion(backends, lease, observer).run(found)

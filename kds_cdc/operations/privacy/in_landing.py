@@ -29,38 +29,43 @@ from kds_cdc.support.erased_rows import ErasedRows
 
 
 @dataclass
-class Reached:
-    """What a pass over landing has come across."""
+class ScrubResult:
+    """What scrubbing landing has found."""
 
     rows: dict[str, dict[str, set[str]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(set)))
     """The keys of the erased rows that the tenants may still have, by store and then by table."""
     messages: int = 0
-    """How many it has changed."""
-    has_met_a_subject: bool = False
+    """How many messages it has changed."""
+    has_reduced_messages: bool = False
     """Whether any message is reduced, by this pass or an earlier one."""
     lacks_objects: bool = False
+    """Whether an object was missing or damaged, so that `rows` may be incomplete."""
     damaged: list[str] = field(default_factory=list)
 
 
 class Scrubber:
     def __init__(self, backends: Backends, found: Found | None = None) -> None:
-        """With `found`, the tenants are taken to be done with every erased row but its own."""
+        """With `found`, the result names only its rows, and any other that is newly erased or changed."""
         self._backends, self._found = backends, found
         self._values, self._contacts = found.values if found else (), Contacts(found.contacts if found else ())
         self._erased, self._removed = ErasedRows(backends), list(backends.state.tenants.removed())
         self._recorded = {entity: set(self._erased.keys(entity)) for entity in self._erased.entities}
-        self.zone, self.reached = Zone.landing(backends), Reached()
-        self._has_met_a_subject = False
+        self.zone, self.result = Zone.landing(backends), ScrubResult()
+        self._hour_has_reduced_messages = False
 
     def scrub(
         self, lease: Lease, hours: Iterable[Hour], *, only_mentions: bool = False, all_old_versions: bool = False
-    ) -> Reached:
-        """An old version of an object can hold a message that retention has since dropped."""
+    ) -> ScrubResult:
+        """Rewrite the objects of these hours. With `only_mentions`, change only the messages that have no key.
+
+        A versioned bucket loses the old versions of each hour that has a reduced message. With `all_old_versions` it
+        loses those of every hour, since an old version can hold a message that retention has dropped.
+        """
         backends, started = self._backends, now()
         for hour in hours:
             missing = {one.key for one in listing.missing(backends, hour)}
-            self.reached.lacks_objects |= bool(missing)
-            # A draft that is this old was left by a writer that died.
+            self.result.lacks_objects |= bool(missing)
+            # A temporary file from before this pass was left by a writer that died.
             backends.landing.delete(
                 [k for k, one in hour.listed.items() if lake.is_draft(k) and one.modified_at < started]
             )
@@ -71,21 +76,21 @@ class Scrubber:
                     self._record_rows(piece, changed)
                 raw_zones.note_sizes(backends, hour, self.zone.replace(lease, piece, changed, changed.clear()))
                 self._release(pl.concat([piece, changed]).filter(IS_CLEARED))
-                self.reached.messages += changed.height
-            self.reached.has_met_a_subject |= self._has_met_a_subject
-            if self._has_met_a_subject or all_old_versions:
+                self.result.messages += changed.height
+            self.result.has_reduced_messages |= self._hour_has_reduced_messages
+            if self._hour_has_reduced_messages or all_old_versions:
                 backends.landing.delete_old_versions([listing.folder_of(hour.name)], missing.union(self.zone.damaged))
-        self.reached.damaged = self.zone.damaged
-        self.reached.lacks_objects |= bool(self.zone.damaged)
-        if self._found and self.reached.lacks_objects:
+        self.result.damaged = self.zone.damaged
+        self.result.lacks_objects |= bool(self.zone.damaged)
+        if self._found and self.result.lacks_objects:
             for entity, keys in self._found.rows.items():
-                self._reach(entity, backends.state.index.latest(entity.name, "key", pl.Series(list(keys))))
-        return self.reached
+                self._note_stores(entity, backends.state.index.latest(entity.name, "key", pl.Series(list(keys))))
+        return self.result
 
     def changes(self, hour: Hour) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Each piece of the hour, and those of its messages that must change, as they are to become."""
-        self._has_met_a_subject = False
-        # A message that promotion has yet to see may be the one that takes its row to another store.
+        self._hour_has_reduced_messages = False
+        # A removed store's message is cleared only once it is promoted, since it may move its row to another store.
         settled_by = now() - timedelta(seconds=self._backends.settings.housekeeping_grace_seconds)
         decided = {key for key in hour.unregistered if hour.listed[key].modified_at <= settled_by}
         decided |= {one.key for one in hour.registered} - {one.key for one in hour.registered if not one.promoted_by}
@@ -98,17 +103,20 @@ class Scrubber:
             reduced = redacting.with_tails(reduced, places, [b""] * places.len())
             how = pl.when(pl.col("size") == 0).then(pl.lit(CLEARED)).otherwise(pl.lit(REDACTED))
             changed = reduced.filter(reduced["tail"] != piece["tail"]).with_columns(reduced=how)
-            self._has_met_a_subject |= changed.height > 0 or piece["reduced"].null_count() < piece.height
+            self._hour_has_reduced_messages |= changed.height > 0 or piece["reduced"].null_count() < piece.height
             yield piece, changed
 
     def _release(self, cleared: pl.DataFrame) -> None:
-        """Promotion counts an empty message as ignored."""
+        """Release the held messages among those that are now empty, for promotion to count them as ignored."""
         if not cleared.is_empty():
             held = self._backends.state.held
             held.release_messages(held.within(set(cleared["landing_id"])).intersection(cleared.select(MESSAGE).rows()))
 
     def _record_rows(self, piece: pl.DataFrame, changed: pl.DataFrame) -> None:
-        """Promotion has not seen those whose messages are held, or came while the erasure was planned."""
+        """Record the piece's erased rows, and note their stores.
+
+        A row can be new here if its messages are held, or if they came while the erasure was being planned.
+        """
         index = self._backends.state.index
         for entity, recorded in self._recorded.items():
             own = piece.filter(redacting.is_erased(self._erased, entity))
@@ -118,20 +126,20 @@ class Scrubber:
             if self._found:
                 due = new.union(self._found.rows.get(entity, ()), changed.filter(table=entity.name)["key"].drop_nulls())
                 own = own.filter(pl.col("key").is_in(list(due)))
-            self._reach(entity, own.select("key", store="own_store"))
-            self._reach(entity, index.latest(entity.name, "key", own["key"]))
+            self._note_stores(entity, own.select("key", store="own_store"))
+            self._note_stores(entity, index.latest(entity.name, "key", own["key"]))
             if entity.parent:
                 parents = index.latest(entity.parent, "key", own["parent"]).select("store", parent="key")
-                self._reach(entity, own.join(parents, on="parent"))
+                self._note_stores(entity, own.join(parents, on="parent"))
 
-    def _reach(self, entity: Entity, rows: pl.DataFrame) -> None:
+    def _note_stores(self, entity: Entity, rows: pl.DataFrame) -> None:
         for key, store in rows.select("key", "store").drop_nulls().iter_rows():
-            self.reached.rows[store][entity.name].add(key)
+            self.result.rows[store][entity.name].add(key)
 
     def _without_mentions(self, piece: pl.DataFrame) -> pl.DataFrame:
-        """A message that is no row of ours loses the person's values if it names them or an order of theirs.
+        """Redact the unreadable messages, and those of undeclared tables, that name an erased person or their order.
 
-        If it names the person and cannot be read, it loses its whole body.
+        A message that names the person and is not JSON loses its whole body.
         """
         if (others := piece.with_row_index("place").filter(IS_NO_ROW)).is_empty():
             return piece
@@ -150,12 +158,12 @@ class Scrubber:
         return redacting.with_tails(piece, hinted["place"], tails)
 
     def _is_their_value(self, names_guid: bool, column: str, text: str) -> bool:
-        """A short number, such as a flag, may be the row's key and is nobody's in particular."""
+        """A short value, such as a flag, is never theirs: it identifies nobody, and may be the row's key."""
         is_known = text in self._values and len(text) > (2 if any(map(str.isalpha, text)) else 4)
         return is_known or self._contacts.is_in(text) or (names_guid and is_contact(column, text))
 
     def _of_removed_stores(self, piece: pl.DataFrame, objects: Collection[str]) -> pl.Series:
-        """The places of their messages. A row is of the store that it is in now, and otherwise of the one it names."""
+        """The indexes of removed stores' messages. A row belongs to its present store, or else to one it names."""
         places = [pl.Series(dtype=pl.UInt32)]
         is_due = (pl.col("size") > 0) & pl.col("object").is_in(list(objects)) & bool(self._removed)
         whole = piece.with_row_index("place").filter(is_due)

@@ -37,7 +37,10 @@ _LOAD_BYTES = 8 << 20
 
 
 def raw_files(backends: Backends, tenant: Tenant, first_hour: str) -> Iterator[Listed]:
-    """Those that can hold a message from this hour or later, also if no batch names them. Clocks differ a little."""
+    """The tenant's RAW files that can hold a message from this hour on, whether or not a batch names them.
+
+    The listing starts an hour earlier, since workers' clocks differ a little.
+    """
     start = ""
     if first_hour:
         hour = id_at(datetime.strptime(first_hour, "%Y%m%dT%H") - timedelta(hours=1))
@@ -64,7 +67,7 @@ def raw_changes(
 
 
 def _without_former_tables(backends: Backends, erased: ErasedRows, piece: pl.DataFrame) -> pl.DataFrame:
-    """Nothing reads the records of a table that is no longer declared, so the person's lose their whole bodies."""
+    """Empty the person's records of tables that are no longer declared, whose personal columns are not known."""
     is_former = ~pl.col("table").is_in(list(backends.catalog.entities)) & (pl.col("size") > 0)
     former = piece.with_row_index("place").filter(is_former)
     text = text_of_bodies(former)
@@ -74,24 +77,25 @@ def _without_former_tables(backends: Backends, erased: ErasedRows, piece: pl.Dat
 
 
 def scrub_raw(backends: Backends, lease: Lease, files: Iterable[Listed]) -> dict[str, set[str]]:
-    """Returns the keys of the erased rows that it met, by table."""
-    zone, erased, met = Zone.tenant_raw(backends), ErasedRows(backends), defaultdict[str, set[str]](set)
+    """Rewrite these RAW files without erased values. Returns the keys of the erased rows in them, by table."""
+    zone, erased, erased_keys = Zone.tenant_raw(backends), ErasedRows(backends), defaultdict[str, set[str]](set)
     recorded = {entity: set(erased.keys(entity)) for entity in erased.entities}
     for piece, changed in raw_changes(backends, zone, erased, files):
         for entity in erased.entities:
             own = piece.filter(redacting.is_erased(erased, entity))
-            met[entity.name].update(own["key"])
-            if new := met[entity.name] - recorded[entity]:  # their landing objects are gone
+            erased_keys[entity.name].update(own["key"])
+            # Scrubbing landing missed these, so their landing objects are gone.
+            if new := erased_keys[entity.name] - recorded[entity]:
                 erasure.record(backends, entity, own.filter(pl.col("key").is_in(list(new))))
                 recorded[entity] |= new
         zone.replace(lease, piece, changed, changed.clear())
     if zone.damaged:
         raise KdsError(f"{backends.lake.url(zone.damaged[0])} cannot be read, and may hold the values. Delete it.")
-    return met
+    return erased_keys
 
 
 def load_files_with_values(backends: Backends, erased: ErasedRows, tenant: Tenant) -> Iterator[str]:
-    """Also any file that is no load file."""
+    """The keys of the tenant's load files that hold erased values, or that cannot be read."""
     entities = {entity.name: entity for entity in erased.entities}
     listed = backends.lake.walk([lake.load_prefix(tenant)])
     impersonal = backends.catalog.entities.keys() - entities.keys()
@@ -103,7 +107,7 @@ def load_files_with_values(backends: Backends, erased: ErasedRows, tenant: Tenan
 
 
 def _has_values(erased: ErasedRows, entity: Entity | None, data: bytes) -> bool:
-    """A table that is no longer declared has no entity, and any of its rows that names the person counts."""
+    """`entity` is None for a table that is no longer declared. Any of its rows that names the person then counts."""
     with suppress(pl.exceptions.PolarsError):
         rows = parquet.scan([data])
         if not entity:
@@ -125,10 +129,13 @@ def scrub_loaded(
     keys: Mapping[str, Mapping[str, Collection[str]]],
     observer: Observer,
 ) -> Failures:
-    """`keys` has the erased rows of some leased tenants of one database, by tenant and table."""
+    """Erase the values from the warehouse, the export and the load files of some leased tenants of one database.
+
+    `keys` has the erased rows' keys, by tenant and table.
+    """
     state, erased = backends.state, ErasedRows(backends)
     tenants = {one: tenant for one, tenant in state.tenants.all().items() if one in keys}
-    # What is queued was perhaps decoded before the erasure, and so must be staged before it.
+    # Queued load files may hold the values, so they are staged first, and their rows are emptied with the rest.
     failures = advance(backends, lease, observer, [Layer.NORMALIZED_LOAD, Layer.STAGING])
     if staged := state.batches.positions(Layer.STAGING, tenants):
         with (
@@ -146,16 +153,16 @@ def scrub_loaded(
     unfinished = interruptions.unfinished_exports(state) & tenants.keys()
     failures = dict.fromkeys(unfinished, "Its last export was interrupted. Use `kds-cdc run`.") | failures
     for tenant in (one for one in tenants.values() if one.tenant_id not in failures):
-        _give_up_load_files(backends, lease, tenant, set(load_files_with_values(backends, erased, tenant)))
-        # A move leaves the former company's files to their readers for a while.
+        _delete_load_files(backends, lease, tenant, set(load_files_with_values(backends, erased, tenant)))
+        # The garbage list has the files that a move has left under the former company for its readers.
         stale = [*replaced_export_files(backends, tenant), *state.garbage.containing(f"/tenant_id={tenant.tenant_id}/")]
         lease.check()
         backends.lake.delete(stale)
     return failures
 
 
-def _give_up_load_files(backends: Backends, lease: Lease, tenant: Tenant, keys: set[str]) -> None:
-    """They are a cache: a replay that misses one reads tenant RAW."""
+def _delete_load_files(backends: Backends, lease: Lease, tenant: Tenant, keys: set[str]) -> None:
+    """Load files are only a cache: a replay that misses one reads tenant RAW."""
     state = backends.state
     loads = [one for one in state.batches.kept(Layer.NORMALIZED_LOAD, [tenant.tenant_id]) if keys & one.objects.keys()]
     with state.transaction():
@@ -166,7 +173,7 @@ def _give_up_load_files(backends: Backends, lease: Lease, tenant: Tenant, keys: 
 
 
 def replaced_export_files(backends: Backends, tenant: Tenant) -> Iterator[str]:
-    """Those that no pointer names. Readers would otherwise be given a grace period."""
+    """The tenant's export files that no pointer names. An erasure deletes them without the readers' grace period."""
     listed = (one.key for one in backends.lake.walk([f"{lake.EXPORT_PREFIX}{tenant.path}/"]))
     for _, of_day in groupby(listed, lambda key: dirname(dirname(key))):
         keys = list(of_day)

@@ -1,4 +1,4 @@
-"""Whom a message is about when no declaration says so, going by the guids in its text."""
+"""Finds guids in the text of messages that no declaration describes, to tell whom they are about."""
 
 from collections.abc import Collection
 

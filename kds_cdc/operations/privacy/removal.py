@@ -41,10 +41,12 @@ def plan(backends: Backends, store: str) -> Plan:
 def remove(backends: Backends, planned: Plan, observer: Observer, reason: str) -> Failures:
     state = backends.state
     with holding(backends, MAINTENANCE) as lease:
-        failures = Completion(backends, lease, observer).run()  # whatever earlier decisions still need
+        # Finishes earlier decisions, which the run below would skip.
+        failures = Completion(backends, lease, observer).run()
         if planned.tenant_id in state.tenants.removed():
             return failures
-        set_paused(backends, [planned.tenant_id], paused=True)  # no job may be at work when its batches go
+        # Waits for its running jobs, since the decision deletes its batches.
+        set_paused(backends, [planned.tenant_id], paused=True)
         decision = Decision(action="remove", subjects=1, reason=reason, removed=planned.locations)
         observer([landing.decide(backends, decision)])
         return Completion(backends, lease, observer).run(Found())

@@ -34,15 +34,15 @@ class Found:
     rows: dict[Entity, set[str]] = field(default_factory=dict)
     """The keys of the rows that were given, and of every row that has ever led to one of them."""
     stores: set[str] = field(default_factory=set)
-    """Those that have ever held one of the rows."""
+    """The stores that have ever held one of the rows."""
     seen: set[str] = field(default_factory=set)
-    """The customers of whom there is a message, or whom one names."""
+    """The guids of the customers that have a message, or that a message names."""
     values: set[str] = field(default_factory=set, repr=False)
-    """What the rows' personal columns say, to be taken out of the person's messages that are no row of ours."""
+    """The rows' personal values, to be taken out of unreadable messages and those of undeclared tables too."""
     contacts: set[str] = field(default_factory=set, repr=False)
-    """Those of the values that nobody else has: phone numbers and e-mail addresses."""
+    """The values that identify the person alone: phone numbers and e-mail addresses."""
     hours_without_rows: set[str] = field(default_factory=set)
-    """The hours of landing that have such messages."""
+    """The hours of landing that have an unreadable message, or one of an undeclared table."""
     is_everywhere: bool = False
     """Whether every tenant is to be visited, and not only those that the rows lead to."""
 
@@ -54,7 +54,7 @@ class _Landing:
         """Whether every object so far was there, and could be read."""
 
     def pieces(self) -> Iterator[tuple[str, pl.DataFrame]]:
-        """Each with its hour."""
+        """Each piece of landing, with its hour."""
         backends, zone = self._backends, Zone.landing(self._backends)
         for hour in listing.hours(backends):
             for piece in zone.pieces(raw_zones.sizes_of(hour.listed.values())):
@@ -63,7 +63,7 @@ class _Landing:
 
 
 def by_contact(backends: Backends, contacts: Contacts) -> dict[str, set[str]]:
-    """The keys of the rows that have one of them in a personal column, by label."""
+    """The keys of the rows that have one of the contacts in a personal column, by `erased_rows.label`."""
     found, landing = defaultdict(set), _Landing(backends)
     entities = {name: one for name, one in backends.catalog.entities.items() if one.personal or one.impersonal}
 
@@ -92,7 +92,10 @@ def by_contact(backends: Backends, contacts: Contacts) -> dict[str, set[str]]:
 
 
 def linked(backends: Backends, known: Mapping[str, Collection[str]]) -> Found:
-    """A row's messages can come in any order, so landing is read once for each table that has a parent to follow."""
+    """Find every row that leads to the `known` ones, whose keys are given by `erased_rows.label`.
+
+    A child's messages can come before its parent's, so landing is read once more for each child table.
+    """
     erased, found, landing = ErasedRows(backends, known), Found(), _Landing(backends)
     first = [one for one in erased.entities if one.parent not in {parent.name for parent in erased.entities}]
     for entities in (first, *([one] for one in erased.entities if one not in first)):
@@ -113,6 +116,7 @@ def linked(backends: Backends, known: Mapping[str, Collection[str]]) -> Found:
 
 
 def _note(found: Found, entity: Entity, messages: pl.DataFrame) -> None:
+    """Add the stores, customers and personal values of erased rows' messages to `found`."""
     found.stores.update(messages["own_store"].drop_nulls())
     for body in events.heads_and_tails(messages):
         for name, text in redaction.values(*body):

@@ -44,7 +44,7 @@ class TablePlan:
 
 @dataclass(frozen=True)
 class TableRepair(TablePlan):
-    """Only a repair compares with staging, so only it knows which rows are new."""
+    """The plan for one table of a repair. Unlike a plain baseline, a repair compares the extract with staging."""
 
     added: int
     corrected: int
@@ -77,7 +77,7 @@ def plan(
     if taken_at and taken_at > now() + _CLOCK_SKEW:
         raise InputError("--taken-at is in the future. It is in UTC, unless it has an offset like +02:00.")
     planned = Plan("baseline --repair" if repairing else "baseline")
-    erased = ErasedRows(backends)  # shared, since it learns of erased parents from their own extract
+    erased = ErasedRows(backends)  # shared by all tables, so that an erased parent's children are erased too
     with ExitStack() as stack:
         for entity, path in extracts.find(backends, folder).items():
             moment = taken_at or min(datetime.fromtimestamp(path.stat().st_mtime, UTC).replace(tzinfo=None), now())
@@ -134,14 +134,14 @@ def _history(erased: ErasedRows, extract: Extract, taken_at: datetime) -> Iterat
 def _corrections(erased: ErasedRows, extract: Extract, writes: Spool) -> Iterator[list[bytes]]:
     for text in writes:
         for rows in text.iter_slices(_MESSAGES_PER_OBJECT):
-            yield _bodies(erased, extract, rows, rows[" placing"].struct.unnest())
+            yield _bodies(erased, extract, rows, rows[" order"].struct.unnest())
 
 
-def _bodies(erased: ErasedRows, extract: Extract, text: pl.DataFrame, placing: pl.DataFrame) -> list[bytes]:
-    """What was erased is not landed again. A column with no type yet has only NULLs, and is left to the feed."""
+def _bodies(erased: ErasedRows, extract: Extract, text: pl.DataFrame, order: pl.DataFrame) -> list[bytes]:
+    """Messages for these rows, without erased values. A column of only NULLs is left out, for the feed to type."""
     columns = [one for one in extract.typed(text, strict=True)[0] if extract.columns[one.name].kind is not Kind.UNKNOWN]
     columns = load_values.protect(extract.entity, columns, ColumnRules(), erased)
-    return envelopes.of_rows(extract.entity, columns, placing)
+    return envelopes.of_rows(extract.entity, columns, order)
 
 
 def _deletions(backends: Backends, extract: Extract, deletions: Spool, uncovered: list[str]) -> Iterator[list[bytes]]:

@@ -70,7 +70,7 @@ def compare(backends: Backends, extract: Extract, taken_at: datetime | None) -> 
 
 
 def _without_removed_stores(backends: Backends, entity: Entity, text: pl.DataFrame) -> pl.DataFrame:
-    """The source keeps their rows, which are not missing here."""
+    """The source still has the rows of removed stores, and they must not count as missing."""
     if not (removed := list(backends.state.tenants.removed())):
         return text
     if not entity.parent and entity.store_column in text.columns:
@@ -80,7 +80,7 @@ def _without_removed_stores(backends: Backends, entity: Entity, text: pl.DataFra
 
 
 def is_after(taken_at: datetime, written_at: pl.Expr, is_streamed: pl.Expr) -> pl.Expr:
-    """Whether a version may be newer than the extract. A statement is stamped before it commits, and shows."""
+    """Whether a version may be newer than the extract. MySQL stamps a statement some time before it commits."""
     margin = timedelta(milliseconds=JITTER_MS)
     return (written_at > pl.when(is_streamed).then(taken_at - margin).otherwise(taken_at)).fill_null(False)
 
@@ -123,42 +123,44 @@ def _cells(
     protected = load_values.protect(extract.entity, columns, backends.catalog.rules, erased)
     for wanted in load_values.fit(protected, backends.warehouse.max_text_bytes, text.height)[0]:
         name = wanted.name
-        held = staged.get_column(staging_name(name), default=wanted.clear(text.height))
+        actual = staged.get_column(staging_name(name), default=wanted.clear(text.height))
         # Until a replay, rows that were loaded before a privacy setting still hold the source's value.
-        is_same = _same(wanted, held) | _same(plain[name], held)
-        if extract.null is not None and held.dtype == pl.String:
-            is_same |= text[name].is_null() & _spelled_like_null(backends, extract, name, held)
-        if held.dtype.is_temporal():  # MySQL's zero date arrives as NULL, or as the first day of 1970
-            is_same |= text[name].str.starts_with("0000-").fill_null(False) & held.to_physical().eq_missing(0)
+        is_same = _same(wanted, actual) | _same(plain[name], actual)
+        if extract.null is not None and actual.dtype == pl.String:
+            is_same |= text[name].is_null() & _spelled_like_null(backends, extract, name, actual)
+        if actual.dtype.is_temporal():  # MySQL's zero date arrives as NULL, or as the first day of 1970
+            is_same |= text[name].str.starts_with("0000-").fill_null(False) & actual.to_physical().eq_missing(0)
         differs = ~is_same | unfit[name]
         if differs.any():
             is_shown = unfit[name] & ((extract.entity.name, name) not in backends.catalog.rules.hashed)
             source = text[name].zip_with(is_shown, frames.widen(wanted, TEXT))
             cells = {"guid": text[KEY], "tenant_id": staged["tenant_id"], "column": name}
-            found.append(pl.DataFrame(cells | {"source": source, "staging": frames.widen(held, TEXT)}).filter(differs))
+            found.append(
+                pl.DataFrame(cells | {"source": source, "staging": frames.widen(actual, TEXT)}).filter(differs)
+            )
     return pl.concat(found)
 
 
-def _spelled_like_null(backends: Backends, extract: Extract, name: str, held: pl.Series) -> pl.Series:
+def _spelled_like_null(backends: Backends, extract: Extract, name: str, actual: pl.Series) -> pl.Series:
     spelling = pl.Series(name, [extract.null], pl.String)
     (protected,) = load_values.protect(extract.entity, [spelling], backends.catalog.rules)
-    return held.is_in([extract.null, protected.item()]).fill_null(False)
+    return actual.is_in([extract.null, protected.item()]).fill_null(False)
 
 
-def _same(wanted: pl.Series, held: pl.Series) -> pl.Series:
-    if held.null_count() == held.len():
+def _same(wanted: pl.Series, actual: pl.Series) -> pl.Series:
+    if actual.null_count() == actual.len():
         return wanted.is_null()
-    common = frames.column_type(wanted.dtype).widen(frames.column_type(held.dtype))
-    wanted, held = frames.widen(wanted, common), frames.widen(held, common)
-    is_same = wanted.eq_missing(held)
+    common = frames.column_type(wanted.dtype).widen(frames.column_type(actual.dtype))
+    wanted, actual = frames.widen(wanted, common), frames.widen(actual, common)
+    is_same = wanted.eq_missing(actual)
     if common.kind is Kind.DOUBLE:
         # A spreadsheet keeps 15 digits, and Debezium sends a FLOAT with digits that MySQL does not print.
-        is_float = (held != held.round()) & (wanted.cast(pl.Float32).cast(pl.Float64) == held)
-        return is_same | (wanted.is_close(held, rel_tol=1e-14) | is_float).fill_null(False)
+        is_float = (actual != actual.round()) & (wanted.cast(pl.Float32).cast(pl.Float64) == actual)
+        return is_same | (wanted.is_close(actual, rel_tol=1e-14) | is_float).fill_null(False)
     if common.kind is Kind.TEXT:
-        places = (~is_same & wanted.str.contains(r'^[\[{"]') & held.is_not_null()).arg_true()
+        places = (~is_same & wanted.str.contains(r'^[\[{"]') & actual.is_not_null()).arg_true()
         if not places.is_empty():
-            is_same.scatter(places, list(map(is_same_json, wanted[places], held[places])))
+            is_same.scatter(places, list(map(is_same_json, wanted[places], actual[places])))
     return is_same
 
 

@@ -13,11 +13,11 @@ from kds_cdc.catalog.messages import BASELINE_SCHEMA
 from kds_cdc.debezium import frames
 from kds_cdc.debezium.events import DELETE
 
-PLACING = pl.Schema(
+ORDER_FIELDS = pl.Schema(
     {"op": pl.String(), "file": pl.String()}
     | dict.fromkeys(("server_id", "pos", "row", "source_ms", "emitted_ns"), pl.Int64())
 )
-"""What puts a message in its place among the row's versions."""
+"""The fields that order a message among its row's versions."""
 
 _FIELDS: dict[Kind, dict[str, str]] = {
     Kind.BOOLEAN: {"type": "boolean"},
@@ -30,7 +30,7 @@ _FIELDS: dict[Kind, dict[str, str]] = {
 }
 
 
-def of_rows(entity: Entity, columns: Sequence[pl.Series], placing: pl.DataFrame) -> list[bytes]:
+def of_rows(entity: Entity, columns: Sequence[pl.Series], order: pl.DataFrame) -> list[bytes]:
     fields = [_field(frames.column_type(one.dtype)) | {"field": one.name, "optional": True} for one in columns]
     schema = {
         "type": "struct",
@@ -39,14 +39,14 @@ def of_rows(entity: Entity, columns: Sequence[pl.Series], placing: pl.DataFrame)
     }
     head = b'{"schema":' + msgspec.json.encode(schema) + b',"payload":'
     images = pl.DataFrame(map(_on_the_wire, columns)).to_struct("after")
-    payloads = placing.with_columns(images).select(pl.struct("after", *_envelope(entity)).struct.json_encode())
+    payloads = order.with_columns(images).select(pl.struct("after", *_envelope(entity)).struct.json_encode())
     return [head + payload + b"}" for payload in payloads.to_series().cast(pl.Binary)]
 
 
-def of_deletions(entity: Entity, newest: Sequence[bytes], placing: pl.DataFrame) -> list[bytes]:
+def of_deletions(entity: Entity, newest: Sequence[bytes], order: pl.DataFrame) -> list[bytes]:
     """Each row's newest message, turned into a delete, so that the row keeps its last values."""
     bodies = []
-    for body, envelope in zip(newest, placing.select(_envelope(entity)).to_dicts(), strict=True):
+    for body, envelope in zip(newest, order.select(_envelope(entity)).to_dicts(), strict=True):
         outer = _members(body)
         inner = _members(outer["payload"]) if "payload" in outer else outer
         image = inner["before" if msgspec.json.decode(inner["op"]) == DELETE else "after"]

@@ -26,7 +26,7 @@ KEY = " key"
 ROW = " row"
 
 _BYTES_PER_ROW = {".ndjson": 400, ".jsonl": 400, ".csv": 150, ".tsv": 150, ".parquet": 40}
-"""By suffix, on the low side. It only sets the number of buckets."""
+"""A low estimate of a row's size, by the file's suffix. It only sets the number of buckets."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Extract:
     entity: Entity
     path: Path
     spooled: Spool
-    """The rows as text, with `KEY` in lower case and `ROW`."""
+    """The rows as text, with the lower-case key in `KEY` and the row number in `ROW`."""
     spelling: Spelling = field(default_factory=Spelling)
     null: str | None = None
     """How a CSV file spells NULL. Unless it is quoted, the same text cannot be told from NULL."""
@@ -68,7 +68,7 @@ class Extract:
 
 
 def find(backends: Backends, folder: Path) -> dict[Entity, Path]:
-    """Parents come first."""
+    """Each table's file. Parents come first."""
     files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _BYTES_PER_ROW and path.is_file()]
     found: dict[Entity, Path] = {}
     for entity in backends.catalog.entities.values():
@@ -93,12 +93,12 @@ def read(backends: Backends, entity: Entity, path: Path, form: CsvForm, other_ro
             if suffix in (".csv", ".tsv"):
                 file = Delimited(path, form, entity.key[0])
                 extract.spelling = Spelling(file.delimiter != ",", form.date_order)
-                _take(extract, file.chunks(), known)
+                _load(extract, file.chunks(), known)
                 extract.null = file.null
             elif suffix == ".parquet":
-                _take(extract, structured.parquet_chunks(path), known)
+                _load(extract, structured.parquet_chunks(path), known)
             else:
-                _take(extract, structured.ndjson_chunks(path, form.encoding), known)
+                _load(extract, structured.ndjson_chunks(path, form.encoding), known)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror or 'it is damaged'}") from None
         yield extract
@@ -121,7 +121,7 @@ def _staged(backends: Backends, entity: Entity) -> Columns:
 
 
 def _known_types(backends: Backends, entity: Entity) -> Columns:
-    """Staging has a hashed column as text, and a dropped one not at all, so for those only the source can tell."""
+    """The columns' types as far as known. Staging has a hashed column as text and lacks a dropped one."""
     rules, staged = backends.catalog.rules, _staged(backends, entity)
     known = source_columns(backends, entity)
     known |= {name: type_ for name, type_ in staged.items() if (entity.name, name) not in rules.hashed}
@@ -131,9 +131,10 @@ def _known_types(backends: Backends, entity: Entity) -> Columns:
     return dict.fromkeys(entity.guid_columns, UNKNOWN) | known
 
 
-def _take(extract: Extract, chunks: Iterator[Chunk], known: Columns) -> None:
+def _load(extract: Extract, chunks: Iterator[Chunk], known: Columns) -> None:
+    """Spool the rows by key, and work out the type of each column that is not `known`."""
     for chunk in chunks:
-        rows = _named(extract, chunk.rows, known)
+        rows = _with_column_names(extract, chunk.rows, known)
         for heading, one in zip(chunk.rows.columns, rows, strict=True):
             if (type_ := known.get(one.name, UNKNOWN)).kind is Kind.UNKNOWN:
                 is_string = heading in chunk.strings and one.name not in extract.entity.numbers
@@ -155,7 +156,7 @@ def _take(extract: Extract, chunks: Iterator[Chunk], known: Columns) -> None:
         extract.rows += rows.height
 
 
-def _named(extract: Extract, rows: pl.DataFrame, known: Columns) -> pl.DataFrame:
+def _with_column_names(extract: Extract, rows: pl.DataFrame, known: Columns) -> pl.DataFrame:
     """Headings match without regard to case, and `Store Guid` stands for a known `store_guid`."""
     names = [heading.strip().lower() for heading in rows.columns]
     names = [name if name in known or (bare := plain_name(name)) not in known else bare for name in names]

@@ -16,12 +16,12 @@ from kds_cdc.debezium.events import DELETE, SNAPSHOT, UPDATE
 from kds_cdc.errors import InputError
 from kds_cdc.layers.landing_raw.landing import MESSAGE
 from kds_cdc.operations.proof import drift, extracts
-from kds_cdc.operations.proof.envelopes import PLACING
+from kds_cdc.operations.proof.envelopes import ORDER_FIELDS
 from kds_cdc.operations.proof.extracts import KEY, Extract
 from kds_cdc.operations.proof.spool import Spool
 
 FEW_ROWS = 5
-"""So many deletions in a store are allowed whatever their share."""
+"""This many deletions in a store are allowed, whatever their share of its rows."""
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Repairs:
     kept: Counter[str] = field(default_factory=Counter)
     """By tenant, the staged rows that the extract has too."""
     gone: Counter[str] = field(default_factory=Counter)
-    """By tenant, those that it lacks."""
+    """By tenant, the staged rows that the extract lacks."""
 
     @property
     def deleted(self) -> int:
@@ -44,33 +44,33 @@ class Repairs:
 
 
 def as_history(rows: int, taken_at: datetime) -> pl.DataFrame:
-    """With no coordinates a row ranks below every event of the feed, and among baselines by its time."""
+    """`ORDER_FIELDS` for baseline rows. Without coordinates they rank below the feed's events, and by `taken_at`."""
     taken_ms = int(taken_at.replace(tzinfo=UTC).timestamp() * 1000)
     known = {"op": pl.lit(SNAPSHOT), "source_ms": pl.lit(taken_ms), "emitted_ns": pl.lit(taken_ms * 10**6)}
-    return PLACING.to_frame().clear(rows).with_columns(**known).cast(PLACING)
+    return ORDER_FIELDS.to_frame().clear(rows).with_columns(**known).cast(ORDER_FIELDS)
 
 
 def plan(backends: Backends, extract: Extract, taken_at: datetime, writes: Spool, deletions: Spool) -> Repairs:
-    """Fill `writes` with the extract's rows to land and `deletions` with the rows to delete, each with its placing."""
+    """Fill `writes` with the rows to land and `deletions` with the rows to delete, each with its `ORDER_FIELDS`."""
     _require_every_column(backends, extract)
     repairs = Repairs()
     for found in drift.compare(backends, extract, taken_at):
         extract.typed(found.text, strict=True)
         wrong = pl.concat([found.missing["guid"], found.cells["guid"].unique()])
-        # A row that is staged twice is extra once, though the source has it.
+        # A row that is moving is staged in two tenants, and counts as extra in one of them, though the source has it.
         extra = found.extra.filter(~pl.col("guid").is_in(found.text[KEY].implode()))
-        placed = _placed(backends, extract, pl.concat([wrong, extra["guid"].unique()]), taken_at)
-        repairs.changed_since += found.changed_since + int(placed["is_newer"].sum())
-        placed = placed.filter(~pl.col("is_newer"))
+        ordered = _ordered(backends, extract, pl.concat([wrong, extra["guid"].unique()]), taken_at)
+        repairs.changed_since += found.changed_since + int(ordered["is_newer"].sum())
+        ordered = ordered.filter(~pl.col("is_newer"))
 
-        written = placed.filter(pl.col("key").is_in(wrong.implode()))
+        written = ordered.filter(pl.col("key").is_in(wrong.implode()))
         added = int(written["key"].is_in(found.missing["guid"].implode()).sum())
         repairs.added += added
         repairs.corrected += written.height - added
-        placing = written.select(pl.col("key").alias(KEY), pl.struct(PLACING.names()).alias(" placing"))
-        writes.add(found.text.join(placing, on=KEY), KEY)
+        order = written.select(pl.col("key").alias(KEY), pl.struct(ORDER_FIELDS.names()).alias(" order"))
+        writes.add(found.text.join(order, on=KEY), KEY)
 
-        gone = placed.drop_nulls("landing_id").join(extra, left_on="key", right_on="guid")
+        gone = ordered.drop_nulls("landing_id").join(extra, left_on="key", right_on="guid")
         deletions.add(gone.with_columns(op=pl.lit(DELETE)), "landing_id")
         repairs.kept.update(dict(found.matched["tenant_id"].value_counts().rows()))
         repairs.gone.update(dict(gone["tenant_id"].value_counts().rows()))
@@ -98,13 +98,13 @@ def _require_every_column(backends: Backends, extract: Extract) -> None:
         )
 
 
-def _placed(backends: Backends, extract: Extract, keys: pl.Series, taken_at: datetime) -> pl.DataFrame:
-    """For each `key`: the placing of its correction, its latest version's message, and whether that `is_newer`."""
+def _ordered(backends: Backends, extract: Extract, keys: pl.Series, taken_at: datetime) -> pl.DataFrame:
+    """For each `key`: its correction's `ORDER_FIELDS`, its latest version's message, and whether that `is_newer`."""
     index, table = backends.state.index, extract.entity.name
     latest = index.latest(table, "key", keys)
     # A truncated row comes back only after the TRUNCATE, so that is the version to beat.
-    marks = index.truncations().filter(table=table).tail(1).select(PLACING.names())
-    truncated = latest.filter("truncated").select("key", *MESSAGE).join(marks, how="cross")
+    truncation = index.truncations().filter(table=table).tail(1).select(ORDER_FIELDS.names())
+    truncated = latest.filter("truncated").select("key", *MESSAGE).join(truncation, how="cross")
     newest = pl.concat([latest.filter(~pl.col("truncated")).select(truncated.columns), truncated])
     rows = keys.to_frame("key").join(newest, on="key", how="left", maintain_order="left")
 

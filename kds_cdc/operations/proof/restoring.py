@@ -40,7 +40,8 @@ def make_whole(
     for some in within(sorted(tenants), _TENANTS_AT_ONCE, lambda _: 1):
         refused: Failures = {}
         suspects, damaged = _damaged(backends, set(some), checked, refused), dict[str, Layer]()
-        with in_turn(backends, suspects) as leases:  # a sweep may have passed between two reads
+        # Checked again under the lease, since a sweep may have run between two reads.
+        with in_turn(backends, suspects) as leases:
             for lease in leases:
                 damaged |= _damaged(backends, lease.names, checked, refused)
         failures = refused | {one: error for one, error in failures.items() if one not in damaged}
@@ -56,7 +57,7 @@ def make_whole(
 def _damaged(
     backends: Backends, tenant_ids: Set[str], layers: Collection[Layer], refused: Failures
 ) -> dict[str, Layer]:
-    """Each tenant's highest layer that has lost something. Those that cannot be looked at are added to `refused`."""
+    """Each tenant's highest layer that has lost something. Tenants that cannot be checked are added to `refused`."""
     damaged: dict[str, Layer] = {}
     for layer in layers:
         for own in backends.state.tenants.by_database(tenant_ids - damaged.keys() - refused.keys()).values():
@@ -109,7 +110,7 @@ def _lacking_rows(backends: Backends, session: Session, layer: Layer, tenant_ids
         else:
             lost = f"{staged} AND NOT _deleted EXCEPT {curated}"
         yield from (row[0] for row in session.rows(f"SELECT DISTINCT tenant_id FROM ({lost} EXCEPT {changed}) AS lost"))
-    if layer is Layer.STAGING:  # both may have been emptied
+    if layer is Layer.STAGING:  # staging and curated may both have been emptied, which comparing them cannot show
         tables = [one.staging_table for one in backends.catalog.entities.values() if one.staging_table in existing]
         having = " UNION ".join(f"SELECT DISTINCT tenant_id FROM {table} WHERE {ours}" for table in tables)
         empty = tenant_ids - {row[0] for row in session.rows(having)}

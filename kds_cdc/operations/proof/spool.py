@@ -14,7 +14,7 @@ BUCKET_ROWS = 20_000
 
 
 class Spool:
-    """Spools with the same number of buckets put a key in the same one."""
+    """Two spools with the same number of buckets put a key in the same bucket."""
 
     def __init__(self, folder: Path, buckets: int) -> None:
         self._folder, self.buckets = folder, buckets

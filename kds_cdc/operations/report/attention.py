@@ -12,10 +12,10 @@ from math import log
 from kds_cdc.operations.report.figures import Line, Rate, Store
 
 LEAST_TICKETS = 20
-"""In what is judged, and in what it is compared with."""
+"""The fewest tickets that a rate, and the norm that it is compared with, must each rest on."""
 LEAST_RATIO = 1.5
 LEAST_LATE_SHARE = 0.20
-"""Below it, a kitchen is meeting its target well enough, whatever the others do."""
+"""With a smaller share of late tickets, a kitchen is meeting its target well enough, whatever the others do."""
 LEAST_LATE_GAP = 0.10
 LEAST_OTHER_GAP = 0.03
 """Voids, recalls and unfinished orders are rarer than late tickets, so a smaller excess matters."""
@@ -43,7 +43,7 @@ class Finding:
     store: Store
     problem: str
     cases_are: str
-    """Completes "12 of 30 ..."."""
+    """The end of a sentence that begins "12 of 30", such as "orders were voided"."""
     rate: Rate
     norm: float
     norm_is: str
@@ -80,7 +80,7 @@ class Finding:
 
 
 def findings(stores: Sequence[Store]) -> list[Finding]:
-    """Those with the most excess cases first."""
+    """The findings, those with the most excess cases first."""
     judged = [
         (store, line, list(_windows(line))) for store in stores for line in (store.whole, *store.stations.values())
     ]
@@ -92,12 +92,12 @@ def findings(stores: Sequence[Store]) -> list[Finding]:
     for store, line, windows in judged:
         candidates = (_slow(store, line, hours, rate, peers, needed) for hours, rate in windows)
         slow[store.tenant_id] += _strongest(filter(None, candidates))
-    found = [one for own in slow.values() for one in _said_once(own)] + list(_other_rates(stores, needed))
+    found = [one for own in slow.values() for one in _without_repeats(own)] + list(_other_rates(stores, needed))
     return sorted(found, key=lambda one: (-one.excess, one.headline))
 
 
 class _Peers:
-    """Late tickets of like lines: whole orders, or stations of one name. A number means nothing in another store."""
+    """Late tickets across stores: of whole orders, and of stations with one name. Station numbers differ by store."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
         by_hour: dict[tuple[str | None, int], list[Rate]] = defaultdict(list)
@@ -134,7 +134,7 @@ def _windows(line: Line) -> Iterator[tuple[tuple[int, ...], Rate]]:
 
 
 def _slow(store: Store, line: Line, hours: tuple[int, ...], rate: Rate, peers: _Peers, needed: float) -> Finding | None:
-    """The window against the first of its norms that it clearly exceeds."""
+    """A finding if the late share in these hours clearly exceeds one of its norms. The first such norm is named."""
     if rate.cases < LEAST_LATE_SHARE * rate.of:
         return None
     is_whole = line is store.whole
@@ -150,7 +150,7 @@ def _slow(store: Store, line: Line, hours: tuple[int, ...], rate: Rate, peers: _
     for norm_is, norm in norms.items():
         if (evidence := _evidence(rate, norm, LEAST_LATE_GAP)) >= needed:
             return finding(norm.cases / norm.of, norm_is, evidence)
-    # Where all are slow, nobody stands out from the others. The target still holds.
+    # If all stores are slow, none stands out. So the third norm is the target, which half of the tickets should meet.
     if 2 * rate.cases > rate.of and (evidence := _surprise(rate, 0.5)) >= needed:
         return finding(0.5, "With the median on target", evidence)
     return None
@@ -165,7 +165,7 @@ def _strongest(candidates: Iterable[Finding]) -> list[Finding]:
     return kept
 
 
-def _said_once(found: list[Finding]) -> Iterator[Finding]:
+def _without_repeats(found: list[Finding]) -> Iterator[Finding]:
     """One finding for a store's bad hours. A slow station delays whole orders, and can make others wait for it."""
     at_stations = [one for one in found if not one.is_of_whole_orders]
 

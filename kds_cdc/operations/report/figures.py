@@ -23,7 +23,7 @@ _HOUR = "CAST(EXTRACT(HOUR FROM created_at_local) AS INTEGER)"
 
 @dataclass
 class Tickets:
-    """Orders by ticket time, or None if unfinished. Counts add up across databases, which medians do not."""
+    """How many orders took each ticket time, or None if unfinished. Counts add up across databases, unlike medians."""
 
     by_seconds: Counter[int | None] = field(default_factory=Counter)
 
@@ -131,7 +131,7 @@ class Kitchens:
 
     @property
     def active(self) -> list[Store]:
-        """Those with an order in the period, the greatest share of late tickets first."""
+        """The stores with an order in the period, the greatest share of late tickets first."""
         stores = (store for store in self.stores.values() if store.voided.of)
         return sorted(stores, key=lambda store: (-(store.whole.overall.late.share or 0), store.name))
 
@@ -164,13 +164,13 @@ def newest(backends: Backends, tenant_ids: Collection[str] | None, column: str, 
 
 
 def databases(backends: Backends, tenant_ids: Collection[str] | None) -> Iterator[tuple[Session, str]]:
-    """A session on each database, with the condition for its own tenants. One that is moving can be in two."""
+    """A session on each database, with the SQL condition for its own tenants, since a moving tenant can be in two."""
     mapped = backends.state.tenants.by_database(tenant_ids)
     for database, session in warehouse_rows.sessions(backends, [one for own in mapped.values() for one in own]):
         if session.rows(f"SELECT 1 FROM {FORMAT.name} WHERE version < {FORMAT_VERSION}"):
             raise InputError(
-                f"Database {database} is as an earlier release left it. Resume its tenants if they are paused, and use"
-                " `kds-cdc run` first."
+                f"Database {database} has not been migrated to this release. Resume its tenants if they are paused,"
+                " and use `kds-cdc run` first."
             )
         yield session, f"tenant_id IN ({session.literals(mapped[database])})"
 

@@ -20,7 +20,7 @@ from kds_cdc.operations.report.scope import EVERY_STORE, Scope
 
 DEFAULT_DAYS = 28
 MAX_STORE_VIEWS = 500
-"""Each adds about 18 kB for 28 days to the page."""
+"""Each store's view adds about 18 kB to a page of 28 days."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Written:
 
 
 def write(backends: Backends, path: Path, scope: Scope = EVERY_STORE, days: int = DEFAULT_DAYS) -> Written:
-    """A page for some tenants leaves out the pipeline's health, which names others."""
+    """A page for only some tenants leaves out the pipeline's health, which would name other tenants."""
     kitchens, target = figures.measure(backends, scope.tenant_ids, days), backends.settings.ticket_target_seconds
     health = status(backends) if scope.tenant_ids is None else None
     values: dict[str, Any] = {"kitchens": kitchens, "status": health, "target": target, "title": scope.title}

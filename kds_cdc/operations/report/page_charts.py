@@ -11,7 +11,7 @@ from kds_cdc.operations.report.charts import Chart, Mark, duration
 from kds_cdc.operations.report.figures import Kitchens, Line, Measures, Tickets
 
 LEAST_IN_A_CELL = 5
-"""A heat map leaves the share of fewer tickets unpainted."""
+"""A heat map's cell with fewer tickets is not coloured."""
 _BINS = 24
 _TONES = {"waiting": "warning", "quarantined": "critical", "duplicate": "quiet", "ignored": "quiet"}
 _MEDIAN_AND_P90 = ("", "light")
@@ -29,7 +29,7 @@ def busy_hours(lines: Iterable[Line]) -> list[int]:
 
 
 def _opening_hours(hours: Collection[int]) -> list[int]:
-    """From the end of the longest break to its start, so that a night which runs past midnight stays in one piece."""
+    """The hours from opening to closing. The day starts after the longest break, so that midnight splits no night."""
     if not hours:
         return []
     breaks = {hour: min((hour - other - 1) % 24 for other in hours) for hour in sorted(hours)}

@@ -30,7 +30,7 @@ class Silence:
     """At any store, in UTC. It stands for the present, so that a stopped feed does not make every store silent."""
     silent: list[Silent]
     dormant: list[Store]
-    """Without an order for `HABIT_DAYS`, and so without a habit: closed, or not yet sending."""
+    """The stores without an order for `HABIT_DAYS`: closed, or not yet sending."""
 
 
 def find(backends: Backends, stores: Mapping[str, Store]) -> Silence:

@@ -11,12 +11,12 @@ from kds_cdc.errors import InputError
 PARTITIONS = ("company_id", "tenant_id", "dt")
 _PROJECTION = {
     "projection.enabled": "true",
-    # A list of ids would silently leave out each new store. With these, Athena refuses a query that names none.
+    # A list of ids would silently leave out new stores. With `injected`, Athena refuses a query that names no store.
     "projection.company_id.type": "injected",
     "projection.tenant_id.type": "injected",
     "projection.dt.type": "date",
     "projection.dt.format": "yyyy-MM-dd",
-    # Rows without a date are in the first day, and a store's clock can be ahead.
+    # Rows without a date are exported under 1970-01-01, and a store's clock can be ahead.
     "projection.dt.range": "1970-01-01,NOW+1YEARS",
 }
 """Athena computes each partition's folder, so none has to be registered."""

@@ -88,7 +88,7 @@ def _plan_grant(session: Session, database: str, company_id: str, users: Sequenc
         used, missing = f"{schema}, {shared}", views[shared]
         if session.has_barrier_views:
             statements.append(f"COMMENT ON SCHEMA {schema} IS {session.literal(company_id)}")
-            present = company_views.present(session, schema)  # replacing one would have to wait for its readers
+            present = company_views.present(session, schema)  # replacing a view would have to wait for its readers
             used, missing = schema, [view for view in missing if view not in present]
         statements += [
             *(company_views.definition(session, company_id, shared, view) for view in missing),

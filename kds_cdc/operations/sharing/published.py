@@ -1,8 +1,8 @@
 """Which of the export's files to read now.
 
-A tenant's pointers are switched one by one, and a row can move from one day to another. So pointers count only if no
-export of their tenant was switching them, or finished, while they were read. An export that failed halfway through
-its pointers had written all its files, so those stand in for the pointers that it did not reach.
+A tenant's pointers are switched one by one, and a row can move from one day to another. So a tenant's pointers are read
+again if one of its exports was switching them, or finished, meanwhile. An export that failed halfway through its
+pointers had already written all its files, so those files are used for the days that it did not reach.
 """
 
 import time
@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 300
 REPAIR = "`kds-cdc replay --from curated` writes the export again."
 _POLL_SECONDS = 0.1
 _DAYS_WITHOUT_LISTING = 31
-"""A listing costs as much as twelve GETs, and passes over all of a tenant's history."""
+"""Up to this many days, each pointer is asked for by key. A listing costs twelve GETs, and covers all of history."""
 _S3_READERS = 32
 
 
@@ -45,11 +45,11 @@ class Published:
     """Narrows the days further, before their pointers are read."""
 
     def files(self, tenant_ids: Collection[str]) -> dict[str, Day]:
-        """By their keys, in the order of tenants and days."""
+        """Each file's day, by the file's key, in the order of tenants and days."""
         settled: dict[Day, list[str]] = {}
         waiting, deadline = set(tenant_ids), time.monotonic() + PATIENCE_SECONDS
         while True:
-            named, waiting = self._look(waiting)
+            named, waiting = self._read_pointers(waiting)
             settled |= {day: keys for day, keys in named.items() if day.tenant.tenant_id not in waiting}
             if not waiting:
                 days = sorted(settled, key=lambda day: (day.tenant.tenant_id, day.dt))
@@ -58,8 +58,8 @@ class Published:
                 raise UnavailableError(f"An export of tenant {min(waiting)} does not finish. See `kds-cdc status`.")
             time.sleep(_POLL_SECONDS)
 
-    def _look(self, tenant_ids: set[str]) -> tuple[dict[Day, list[str]], set[str]]:
-        """What the pointers name, and the tenants whose pointers may be of different moments."""
+    def _read_pointers(self, tenant_ids: set[str]) -> tuple[dict[Day, list[str]], set[str]]:
+        """The files that the pointers name, and the tenants whose pointers may have changed while they were read."""
         state = self.backends.state
         before = self._last_exports(tenant_ids)
         days = self.wanted(self._days([one for one in state.tenants.all().values() if one.tenant_id in tenant_ids]))
@@ -99,7 +99,7 @@ class Published:
         return {one: batch.id for one, batch in self.backends.state.batches.latest(Layer.EXPORT, tenant_ids).items()}
 
     def _days(self, tenants: Sequence[Tenant]) -> list[Day]:
-        """Those that may have a pointer."""
+        """The tenants' days in the period that may have a pointer."""
         if (count := (self.until - self.since).days + 1) <= _DAYS_WITHOUT_LISTING:
             return [Day(tenant, self.since + timedelta(n)) for tenant in tenants for n in range(count)]
         by_prefix = {lake.pointer_prefix(tenant, self.table): tenant for tenant in tenants}

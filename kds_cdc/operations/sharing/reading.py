@@ -24,7 +24,7 @@ from kds_cdc.support.batching import within
 
 _TENANTS_AT_ONCE = 50
 _FILES_AT_ONCE = 64
-_OF_THE_KEY = pl.Schema({"tenant_id": pl.String(), "company_id": pl.String(), "dt": pl.Date()})
+_PARTITION_COLUMNS = pl.Schema({"tenant_id": pl.String(), "company_id": pl.String(), "dt": pl.Date()})
 """The columns that a file's key gives."""
 
 
@@ -81,7 +81,7 @@ def _day(name: str, given: date | str | None) -> date | None:
 
 
 class _Reader:
-    """One collection of a frame."""
+    """Reads the export for one `collect` of a frame."""
 
     def __init__(self, backends: Backends, columns: Columns, predicate: pl.Expr | None) -> None:
         self._backends, self._columns, self._predicate = backends, columns, predicate
@@ -90,23 +90,23 @@ class _Reader:
     def frames(self, published: Published, chosen: Sequence[str] | None) -> Iterator[pl.DataFrame]:
         everyone = self._backends.state.tenants.all()
         tenants = [everyone[one] for one in (everyone if chosen is None else chosen) if one in everyone]
-        places = _places([Day(tenant, date.min) for tenant in tenants]).drop("dt")
-        for group in within(self._matching(places), _TENANTS_AT_ONCE, lambda _: 1):
+        partitions = _partitions([Day(tenant, date.min) for tenant in tenants]).drop("dt")
+        for group in within(self._matching(partitions), _TENANTS_AT_ONCE, lambda _: 1):
             files = published.files([tenants[n].tenant_id for n in group])
             by_tenant = [dict(own) for _, own in groupby(files.items(), lambda file: file[1].tenant)]
             for some in within(by_tenant, _FILES_AT_ONCE, len):
                 yield from self._whole_tenants(published, {key: day for own in some for key, day in own.items()})
 
     def wanted(self, days: list[Day]) -> list[Day]:
-        return [days[n] for n in self._matching(_places(days))]
+        return [days[n] for n in self._matching(_partitions(days))]
 
-    def _matching(self, places: pl.DataFrame) -> list[int]:
+    def _matching(self, partitions: pl.DataFrame) -> list[int]:
         """The numbers of the rows that pass those conditions of the filter which need no other column."""
-        known = [one for one in self._conditions if set(one.meta.root_names()) <= set(places.columns)]
-        return places.with_row_index().filter(pl.lit(value=True), *known)["index"].to_list()
+        known = [one for one in self._conditions if set(one.meta.root_names()) <= set(partitions.columns)]
+        return partitions.with_row_index().filter(pl.lit(value=True), *known)["index"].to_list()
 
     def _whole_tenants(self, published: Published, files: dict[str, Day]) -> list[pl.DataFrame]:
-        """No row is given out until all of its tenant's are read, since a file that has gone means starting again."""
+        """The rows of these files. If one has been replaced meanwhile, the pointers are read again first."""
         tenant_ids = {day.tenant.tenant_id for day in files.values()}
         read: dict[tuple[str, ...], pl.DataFrame] = {}
         while True:
@@ -123,17 +123,17 @@ class _Reader:
     def _rows(self, files: dict[str, Day]) -> pl.DataFrame:
         tables = list(map(self._decoded, files, self._backends.lake.get(list(files))))
         counts = pl.Series([table.num_rows for table in tables])
-        rows = _places(list(files.values()))[
+        rows = _partitions(list(files.values()))[
             pl.int_range(len(files), eager=True).repeat_by(counts).explode().drop_nulls()
         ]
-        if stored := {name: type_ for name, type_ in self._columns.items() if name not in _OF_THE_KEY}:
+        if stored := {name: type_ for name, type_ in self._columns.items() if name not in _PARTITION_COLUMNS}:
             alike = (list(same) for _, same in groupby(tables, lambda table: table.schema))
             rows = rows.hstack(pl.concat(_conformed(same, stored) for same in alike))
         rows = rows.select(list(self._columns))
         return rows if self._predicate is None else rows.filter(self._predicate)
 
     def _decoded(self, key: str, data: bytes) -> pa.Table:
-        wanted = {name.lower() for name in self._columns} - set(_OF_THE_KEY)
+        wanted = {name.lower() for name in self._columns} - set(_PARTITION_COLUMNS)
         try:
             file = pq.ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us")
             return file.read([name for name in file.schema.names if name.lower() in wanted], use_threads=False)
@@ -141,9 +141,9 @@ class _Reader:
             raise KdsError(f"{self._backends.lake.url(key)} is damaged. {REPAIR}") from None
 
 
-def _places(days: Sequence[Day]) -> pl.DataFrame:
+def _partitions(days: Sequence[Day]) -> pl.DataFrame:
     rows = [(day.tenant.tenant_id, day.tenant.company_id, day.dt) for day in days]
-    return pl.DataFrame(rows, _OF_THE_KEY, orient="row")
+    return pl.DataFrame(rows, _PARTITION_COLUMNS, orient="row")
 
 
 def _conjuncts(predicate: pl.Expr) -> list[pl.Expr]:
@@ -154,7 +154,7 @@ def _conjuncts(predicate: pl.Expr) -> list[pl.Expr]:
 
 
 def _conformed(tables: Sequence[pa.Table], columns: Columns) -> pl.DataFrame:
-    """Files of one schema, as the frame's. They may be older than a column or its type, and Redshift folds names."""
+    """Tables of one schema, cast to `columns`. A file may predate a column or its type, and Redshift lowers names."""
     table = pa.concat_tables(tables).combine_chunks()
     found = {name.lower(): pl.Series(table[name]) for name in table.column_names}
     absent = pl.Series([None] * sum(one.num_rows for one in tables))

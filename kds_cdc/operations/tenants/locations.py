@@ -1,4 +1,4 @@
-"""Emptying a location, which is a company's folders and a database, of one tenant. It is safe to repeat."""
+"""Deletes one tenant's data from a location, which is a company's folders and a database. It is safe to repeat."""
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
@@ -25,7 +25,7 @@ def empty_database(backends: Backends, lease: Lease, location: Tenant, *, with_f
 
 
 def empty_folders(backends: Backends, lease: Lease, location: Tenant, *, at_once: bool = False) -> None:
-    """Old versions go too, since a later erasure would not look for them here."""
+    """A versioned bucket loses its old versions too, since a later erasure would not look for them here."""
     withdraw(backends, lease, [location], backends.catalog.curated, at_once=at_once)
     has_readers = iceberg.is_on(backends) and not at_once
     for prefix in (one for one in prefixes(location) if not (has_readers and one.startswith(lake.EXPORT_PREFIX))):
@@ -36,11 +36,12 @@ def empty_folders(backends: Backends, lease: Lease, location: Tenant, *, at_once
 
 
 def delete_undelivered(backends: Backends, tenant: Tenant) -> None:
+    """Delete the tenant's RAW files that were put aside because its folder refused them."""
     listed = [found.key for found in backends.lake.walk([lake.UNDELIVERED_PREFIX])]
     backends.lake.delete([key for key in listed if lake.undelivered_key(lake.delivered_key(tenant, key)) == key])
     backends.lake.delete_old_versions([lake.UNDELIVERED_PREFIX])
 
 
 def prefixes(tenant: Tenant) -> list[str]:
-    """Of all its objects that have rows."""
+    """The prefixes of all the tenant's objects that hold rows."""
     return [lake.raw_prefix(tenant), lake.load_prefix(tenant), f"{lake.EXPORT_PREFIX}{tenant.path}/"]

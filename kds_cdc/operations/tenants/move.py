@@ -40,7 +40,7 @@ class Plan:
 
 
 def target(backends: Backends, tenant_id: str, company_id: str | None, database: str | None) -> Tenant:
-    """A database that the template named follows the company. Any other stays, unless one is given."""
+    """The tenant after the move. A database that the template named follows the company, and any other stays."""
     state, template = backends.state, backends.settings.database_template
     old = state.tenants.all()[state.tenants.known([tenant_id])[0]]
     if database is None and not ("{company_id}" in template and old.is_named_by(template)):
@@ -61,7 +61,7 @@ def plan(backends: Backends, new: Tenant) -> Plan:
     if any(stored_files.lacking(backends.lake, kept)):
         raise InputError(f"Tenant RAW files of {old.tenant_id} are missing. Use `kds-cdc replay --from landing` first.")
     for location in leaves:
-        _refuse_one_folder(backends, location, new)
+        _require_distinct_folders(backends, location, new)
     sizes = [found.size for found in backends.lake.walk([lake.raw_prefix(old)] if leaves else [])]
     return Plan(old, new, leaves, len(sizes), sum(sizes))
 
@@ -113,11 +113,11 @@ def _require_delivered(backends: Backends, tenant: Tenant) -> None:
     raw = (backends.state.batches.kept(Layer.TENANT_RAW, [tenant.tenant_id], how) for how in (None, REPLACED))
     if any(key.startswith(lake.UNDELIVERED_PREFIX) for batch in chain(*raw) for key in batch.objects):
         raise InputError(
-            f"The RAW folder of {tenant.tenant_id} has refused files. Mend it, and use `kds-cdc run` first."
+            f"The RAW folder of {tenant.tenant_id} has refused files. Fix its permissions, and use `kds-cdc run` first."
         )
 
 
-def _refuse_one_folder(backends: Backends, old: Tenant, new: Tenant) -> None:
+def _require_distinct_folders(backends: Backends, old: Tenant, new: Tenant) -> None:
     """Where the file system ignores letter case, emptying `acme` would empty `Acme`."""
     folders = [Path(backends.lake.url(lake.raw_prefix(location))) for location in (old, new)]
     if old.path != new.path and all(folder.is_dir() for folder in folders) and folders[0].samefile(folders[1]):
@@ -125,7 +125,7 @@ def _refuse_one_folder(backends: Backends, old: Tenant, new: Tenant) -> None:
 
 
 def _copy_raw(backends: Backends, old: Tenant, new: Tenant) -> None:
-    """RAW is append-only, so files that a replay has superseded come too. Those of unfinished batches do not."""
+    """Copy the RAW files that the new folder lacks: also those that a replay has replaced, but no unfinished one."""
     if old.path == new.path:
         return
     store = backends.lake
@@ -141,7 +141,7 @@ def _copy_raw(backends: Backends, old: Tenant, new: Tenant) -> None:
 
 
 def _switch(backends: Backends, old: Tenant, new: Tenant, leases: Iterable[Lease]) -> None:
-    """From this commit on, ordinary sweeps rebuild the tenant in its new location, from RAW and from nothing older."""
+    """Change the mapping. From this commit on, ordinary sweeps rebuild the tenant in its new location from its RAW."""
     state, own = backends.state, [new.tenant_id]
     with state.transaction():
         for lease in leases:
@@ -159,7 +159,7 @@ def _switch(backends: Backends, old: Tenant, new: Tenant, leases: Iterable[Lease
 
 
 def _empty(backends: Backends, lease: Lease, location: Tenant, new: Tenant) -> None:
-    """Call with the tenant's whole RAW queued: in a database that it stays in, its rows go too."""
+    """Call with all of the tenant's RAW queued, since its rows are deleted even from a database that it stays in."""
     locations.empty_database(backends, lease, location, with_fence=location.database != new.database)
     if location.path != new.path:
         locations.empty_folders(backends, lease, location)

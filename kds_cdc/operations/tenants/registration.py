@@ -11,7 +11,7 @@ from kds_cdc.catalog.tenants import Details, Tenant
 @dataclass(frozen=True)
 class Sheet:
     tenants: Mapping[Tenant, Mapping[str, Any]]
-    """Each with the fields of `Details` that were given. The others stay as they are."""
+    """Each tenant, with those fields of `Details` that were given. Its other fields stay as they are."""
     ignored_columns: list[str] = field(default_factory=list)
 
 

@@ -35,6 +35,7 @@ _HEADINGS = {
     "daystartsat": "day_starts_at",
 }
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+# What a spreadsheet makes of an id that it takes for a number or a date.
 _MANGLED = re.compile(
     rf"""\d([.,]\d+e[+-]?|e\+)\d+          # scientific notation
     | \d+[.,]0+ | \d{{1,3}}([.,]\d{{3}})+  # formatted as a quantity
@@ -43,7 +44,7 @@ _MANGLED = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _TEXT_MARK = "'"
-"""As in a spreadsheet, it says that an id is meant as it stands."""
+"""As in a spreadsheet, a leading apostrophe says that the cell is text."""
 _FORMULA = re.compile(r"'*[=+@-]")
 
 Rows = Iterator[tuple[int, list[str]]]

@@ -13,7 +13,7 @@ from kds_cdc.layers.landing_raw import landing
 from kds_cdc.operations.common import history
 
 BATCHES_SEARCHED = 500_000
-"""No index leads from a landing batch to the passes that released or replayed its messages."""
+"""How many later batches are searched for passes that released or replayed a landing batch. No index has that."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def lineage(backends: Backends, batch_id: str, tenant_id: str | None = None, *, 
 
 
 def _landing_batches(backends: Backends, ids: set[str]) -> list[Batch]:
-    """The figures of one that compaction has joined with others are read from its messages."""
+    """The landing batches with these ids. One that compaction has joined with others is described from its messages."""
     found: list[Batch] = []
     for one in backends.state.landing.get(ids):
         if one.id == one.last_id:

@@ -34,6 +34,8 @@ _PENDING_BYTES = 128 << 20
 
 @dataclass
 class Sighting:
+    """What the ledgers and the state store say of one message."""
+
     outcome: str
     table: str | None = None
     cause: str | None = None
@@ -70,7 +72,7 @@ class Search:
         self._backends, self._key, self._table, self._exhaustive = backends, key, table, exhaustive
         self.complete = True
         self.found: dict[MessageId, Sighting] = {}
-        # In the order that a message passes through them, so that one on the move is seen at least once.
+        # In the order in which a message passes through them, so that one that moves on meanwhile is not missed.
         self._search_pending()
         self._search_ledgers(near or "~")
         self._search_held()
@@ -139,7 +141,7 @@ class Search:
                 self.found[message].outcome, self.found[message].cause = Outcome.IGNORED, "discarded"
 
     def _unreadable_mentions(self) -> list[HeldMessage]:
-        """A message that could not be read has no key, but its text may hold it as a value."""
+        """The unreadable messages whose text holds the key."""
         rows = self._backends.state.held.unreadable(None if self._exhaustive else MAX_UNREADABLE)
         self.complete &= self._exhaustive or len(rows) < MAX_UNREADABLE
         mentions, quoted = set(), f'"{self._key}"'.encode()

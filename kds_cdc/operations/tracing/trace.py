@@ -101,7 +101,7 @@ def _latest(backends: Backends, key: str, table: str | None) -> list[Latest]:
 
 
 def _unassigned(latest: Latest | None, found: Found, former: list[str]) -> _Verdict | None:
-    """No tenant has the row."""
+    """The verdict on a row that no tenant has, or None if no message names it."""
     if latest and latest["discarded"]:
         return _Verdict("discarded", "An operator discarded its newest version.", "kds-cdc quarantine audit")
     for name, seen in reversed(found.items()):
@@ -138,7 +138,7 @@ def _missing(latest: Latest | None) -> str:
 
 
 def _stuck(backends: Backends, tenant: Tenant, latest: Latest, now: Copies) -> _Verdict | None:
-    """The tenant's RAW has the row's newest version, and a lower layer has not."""
+    """The verdict if the tenant's RAW has the row's newest version and a lower layer has not, or else None."""
     staged, is_gone = now.staging, latest["op"] == DELETE or latest["truncated"]
     if not staged or (staged.op, staged.position, staged.deleted) != (latest["op"], latest["position"], is_gone):
         layer, above = "staging", "tenant_raw"

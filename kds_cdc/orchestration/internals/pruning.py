@@ -1,6 +1,6 @@
-"""Deletes from Dagster's history. It has no public way to, so this uses its tables, and `test_pruning.py` watches them.
+"""Deletes from Dagster's history, through its private tables. `test_pruning.py` fails if those change.
 
-A partition's status comes from its newest event of each type and from that event's run. Pruning leaves those.
+A partition's status comes from its newest event of each type and from that event's run, so pruning keeps both.
 """
 
 import shutil
@@ -42,10 +42,10 @@ Connect = Callable[[], AbstractContextManager[Connection]]
 
 
 def prune(instance: dg.DagsterInstance, days: float, hourly: dg.AssetKey, *, dry_run: bool = False) -> dict[str, int]:
-    """The asset `hourly` gains partitions for ever, so its old ones keep no event."""
+    """Delete what is older than `days`. The asset `hourly` gains partitions for ever, so its old ones keep no event."""
     storage, runs, ticks = event_storage(instance), instance.run_storage, instance.schedule_storage
     assert isinstance(runs, SqlRunStorage) and isinstance(ticks, SqlScheduleStorage)
-    # Taken first: a run that finishes after the newest events are read may hold newer ones.
+    # Taken before the queries below, which do not see the events of a run that finishes after them.
     before = datetime.now(UTC).replace(tzinfo=None) - timedelta(days=days)
     partition = case((_EVENT.asset_key != hourly.to_string(), _EVENT.partition))
     newest = select(func.max(_EVENT.id)).where(_EVENT.asset_key.is_not(None))
@@ -118,7 +118,7 @@ def _names_one(text: ColumnElement[str], keys: Collection[str]) -> ColumnElement
 
 
 def _reset_asset(connection: Connection, asset: str) -> None:
-    """An asset's own row has a copy of its newest materialization, and a cache of its partitions' status."""
+    """Refresh the asset's row, which has a copy of its newest materialization and a cache of its partitions' status."""
     events = select(_EVENT.id, _EVENT.event).where(_EVENT.asset_key == asset).order_by(_EVENT.id.desc()).limit(1)
     last = connection.execute(events.where(_EVENT.dagster_event_type == _Kind.ASSET_MATERIALIZATION.value)).first()
     record = last and dg.EventLogRecord(last.id, dg.deserialize_value(last.event, dg.EventLogEntry))
@@ -148,7 +148,7 @@ def _delete(connection: Connection, table: Table, condition: ColumnElement[bool]
 
 
 def _delete_run(instance: dg.DagsterInstance, storage: SqlEventLogStorage, run_id: str) -> None:
-    """Its own row goes last, so that an interruption leaves nothing that the next pruning would not find."""
+    """The run's row goes last, so that after an interruption the next pruning finds the run again."""
     shutil.rmtree(Path(instance.storage_directory(), run_id), ignore_errors=True)  # its logs
     with storage.index_transaction() as connection:
         _delete(connection, SqlEventLogStorageTable, _EVENT.run_id == run_id)

@@ -1,7 +1,7 @@
-"""Keeps each asset check's last verdict on show.
+"""Keeps each asset check's last result visible in the UI.
 
-Dagster shows a verdict only while it points at the asset's newest materialization. Ours cover every tenant, and a sweep
-does not undo them, so they are pointed at each new one.
+Dagster shows a result only while it points at the asset's newest materialization. Our checks cover every tenant, and a
+sweep does not invalidate them, so their results are pointed at each new materialization.
 """
 
 import dagster as dg

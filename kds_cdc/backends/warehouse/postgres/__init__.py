@@ -71,14 +71,14 @@ class Postgres(Warehouse):
         return Connection(self._parameters | chosen | {"application_name": WRITER}, _WRITER_SETTINGS)
 
     def _create(self, database: str) -> None:
-        """Text is sorted by its bytes, as in the other warehouses. That also makes the indexes cheaper."""
+        """The C collation sorts text by its bytes, as the other warehouses do. That also makes the indexes cheaper."""
         if self.exists(database):
             return
         try:
             with closing(self._connect()) as connection:
                 connection.run(f"CREATE DATABASE {quote(database)} TEMPLATE template0 ENCODING 'UTF8' LC_COLLATE 'C'")
         except StatementError:
-            if not self.exists(database):  # or another writer was first
+            if not self.exists(database):  # if it exists now, another writer created it first
                 raise
 
 

@@ -1,6 +1,6 @@
-"""Readers in the way. None can hold up a change of rows, but a change of a table itself needs the table alone.
+"""Deals with readers that block the pipeline. They never block a change of rows, but DDL needs an exclusive lock.
 
-Such a change gives readers a grace period and then ends their connections, as a standby server does.
+DDL gives readers a grace period and then ends their connections, as a standby server does.
 """
 
 import time
@@ -13,9 +13,12 @@ from kds_cdc.errors import DeniedError, UnavailableError
 WRITER = "kds-cdc"
 """The `application_name` of the pipeline's own connections, which are waited for and never ended."""
 _TRY_MILLISECONDS = 300
-"""Under `deadlock_timeout`, so that a deadlock never costs our transaction. New readers queue for just as long."""
+"""The `lock_timeout` of each try. It is under `deadlock_timeout`, so that a deadlock never aborts our transaction.
+
+New readers queue behind each try for just as long.
+"""
 _LAST_WAIT_SECONDS = 10
-"""For the transactions of other databases and of standby servers, which are not ours to end."""
+"""After the grace period, the wait for transactions of other databases and of standby servers, which we never end."""
 _IS_OURS = f"(application_name = '{WRITER}' AND usename = session_user)"
 _OTHERS = (
     "SELECT pid, usename FROM pg_stat_activity WHERE datname = current_database()"
@@ -28,8 +31,8 @@ class Blockers:
         self._connection, self._grace_seconds = connection, grace_seconds
         self._waited = 0.0
 
-    def run_alone(self, sql: str, relation: str) -> None:
-        """Run a statement that needs the relation, given as a literal, to itself."""
+    def run_exclusively(self, sql: str, relation: str) -> None:
+        """Run a statement that needs an exclusive lock on the relation, which is given as a SQL literal."""
         run, is_nested = self._connection.run, self._connection.in_transaction
         while True:
             started = time.monotonic()
@@ -45,7 +48,7 @@ class Blockers:
             if self._waited >= self._grace_seconds:
                 held = f"SELECT pid FROM pg_locks WHERE relation = to_regclass({relation}) AND granted"
                 self._end(run(f"SELECT pg_stat_clear_snapshot(); {_OTHERS} AND pid IN ({held})").fetchall())
-                self._wait_for_maintenance(relation)
+                self._wait_for_autovacuum(relation)
 
     def outlast_snapshots(self) -> None:
         """Return once no transaction can see what has been deleted so far. Until then a rewrite would keep it."""
@@ -59,7 +62,8 @@ class Blockers:
             " AND pid <> pg_backend_pid()"
         )
         while found := run(anywhere).fetchall():
-            if any(is_ours for _, is_ours in found):  # it ends by itself, and makes all other snapshots look old
+            # Our own transaction ends by itself, and until then makes every other snapshot look old.
+            if any(is_ours for _, is_ours in found):
                 deadline = time.monotonic() + self._grace_seconds
             elif time.monotonic() >= deadline + _LAST_WAIT_SECONDS:
                 raise UnavailableError(
@@ -70,8 +74,8 @@ class Blockers:
                 self._end(run(f"{_OTHERS} AND {older}").fetchall())
             time.sleep(0.1)
 
-    def _wait_for_maintenance(self, relation: str) -> None:
-        """Autovacuum gives way only to someone who has waited for `deadlock_timeout`. No reader holds this lock."""
+    def _wait_for_autovacuum(self, relation: str) -> None:
+        """Autovacuum yields only to a lock request that waits for `deadlock_timeout`. No reader blocks this request."""
         is_table = f"SELECT CAST(oid AS regclass) FROM pg_class WHERE oid = to_regclass({relation}) AND relkind = 'r'"
         for (table,) in self._connection.run(is_table) if self._connection.in_transaction else ():
             self._connection.run(f"LOCK {table} IN SHARE UPDATE EXCLUSIVE MODE")

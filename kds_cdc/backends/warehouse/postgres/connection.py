@@ -36,7 +36,7 @@ class BusyError(UnavailableError):
 
 class Connection:
     def __init__(self, parameters: dict[str, str], settings: dict[str, str], *, quotes_rows: bool = False) -> None:
-        """`quotes_rows` keeps errors whole, for the person who asked for those rows."""
+        """With `quotes_rows`, for a user's own query, errors keep the server's message, which may quote a row."""
         self._quotes_rows = quotes_rows
         try:
             self._driver = psycopg2.connect(**(_DEFAULTS | parameters | {"client_encoding": "UTF8"}))
@@ -84,19 +84,19 @@ class Connection:
         self._driver.close()
 
     def _call(self, use: Callable[[Cursor], None]) -> Cursor:
-        """In another thread, because psycopg2 would hold Ctrl-C back until the statement has ended."""
+        """Run in another thread, because psycopg2 would hold Ctrl-C back until the statement has ended."""
         try:
             cursor = self._driver.cursor()
             self._thread.submit(use, cursor).result()
         except psycopg2.Error as error:
-            raise self._ours(error) from None
+            raise self._translated(error) from None
         except BaseException:
             with suppress(psycopg2.Error):
                 self._driver.cancel()
             raise
         return cursor
 
-    def _ours(self, error: psycopg2.Error) -> KdsError:
+    def _translated(self, error: psycopg2.Error) -> KdsError:
         state, message = error.diag.sqlstate, error.diag.message_primary or ""
         if state is None:
             return UnavailableError("The connection to PostgreSQL was lost. Unfinished work runs again.")
@@ -113,5 +113,5 @@ class Connection:
             return DeniedError(f"PostgreSQL denies access: {text}.")
         if state.startswith(_OUTAGE_STATES):
             kind = BusyError if state == errorcodes.LOCK_NOT_AVAILABLE else UnavailableError
-            return kind(f"PostgreSQL is not serving us: {text}.")
+            return kind(f"PostgreSQL is unavailable: {text}.")
         return StatementError(f"PostgreSQL refused a statement: {text}.")

@@ -1,7 +1,7 @@
 """Column names as PostgreSQL can hold them.
 
-The shared SQL takes a quoted name to mean the same in any case, as MySQL and the other warehouses do. PostgreSQL does
-not, and cuts a name at 63 bytes without a word, where MySQL allows 64 characters.
+The shared SQL takes a quoted name to mean the same in any letter case, as MySQL and the other warehouses do. PostgreSQL
+does not. It also silently cuts a name at 63 bytes, where MySQL allows 64 characters.
 """
 
 import re
@@ -10,7 +10,7 @@ from hashlib import sha256
 from kds_cdc.backends.warehouse import quote
 
 LONG_NAMES = "kds_meta.long_names"
-"""The whole name behind each one that was shortened."""
+"""The table that has the whole name behind each shortened one."""
 _MAX_BYTES = 63
 _TOKENS = re.compile(r"""'[^']*'|U&"(?:[^"]|"")*"|"((?:[^"]|"")*)\"""")
 
@@ -30,5 +30,5 @@ def with_stored(sql: str) -> str:
 
 
 def exactly(name: str) -> str:
-    """For a name that someone else has chosen, such as a role's."""
+    """Quote a name that someone else has chosen, such as a role's, so that `with_stored` leaves it as it is."""
     return "U&" + quote(name.replace("\\", "\\\\"))

@@ -1,8 +1,8 @@
-"""Leads PostgreSQL's planner to plans that cost what a batch changes, and not what the tables hold.
+"""Steers PostgreSQL's planner to plans whose cost follows the batch, and not the size of the tables.
 
-It needs fresh statistics, which autovacuum gathers only some time after a commit, and never for a temporary table.
-And it must not see the tenant in a join by key: it would take the two for independent, and expect one row where there
-are thousands.
+The planner needs fresh statistics, which autovacuum gathers only some time after a commit, and never for a temporary
+table. And in a join by tenant and key it must not see the tenant: it would take the two conditions for independent, and
+expect one row where there are thousands.
 """
 
 import json
@@ -14,7 +14,7 @@ from kds_cdc.backends.warehouse import Table, quote
 from kds_cdc.backends.warehouse.postgres.connection import Connection
 
 _MANY_ROWS = 1_000
-"""Comparing each of fewer rows with each other takes a fraction of a second."""
+"""With fewer rows, even a nested loop over all pairs takes only a fraction of a second."""
 _FILLS = re.compile(r"\s*(?:CREATE TEMP TABLE (\w+) AS|INSERT INTO ([\w.]+))")
 _KEY = r"(?:_key|_guid|_position)"
 _PLANNED_BY = rf"{_KEY}$|^(tenant_id|entity|dt|_op|_current|_retracted)$"
@@ -42,14 +42,14 @@ class Planner:
             self.note_added(filled[1] or filled[2], rows)
 
     def add_indexes(self, table: Table) -> None:
-        """A sample of a large table finds far too few distinct keys, so that every look-up would seem to find many."""
+        """Also sets `n_distinct`: ANALYZE finds far too few keys in a large table, and overestimates each look-up."""
         for index in table.indexes:
             self._connection.run(f"CREATE INDEX ON {table.name} {index}")
             if key := re.match(rf"\((\w*{_KEY})\)", index):
                 self._connection.run(f"ALTER TABLE {table.name} ALTER {key[1]} SET (n_distinct = -0.5)")
 
     def note_added(self, table: str, rows: int) -> None:
-        """ANALYZE reads a sample of fixed size, however large the table."""
+        """Analyze a temporary table, or a table that has grown by half. ANALYZE reads a sample of fixed size."""
         run, oid = self._connection.run, f"CAST('{table}' AS regclass)"
         self._has_many_rows |= rows >= _MANY_ROWS
         if "." not in table:
@@ -60,7 +60,7 @@ class Planner:
             run(f"ANALYZE (SKIP_LOCKED) {table}")
 
     def _compares_all_pairs(self, sql: str) -> bool:
-        """An estimate can still be wrong. Scanning whole tables is then by far the lesser evil."""
+        """Whether the plan joins keys by a nested loop over all pairs. Scanning whole tables is then far cheaper."""
         [(explained,)] = self._connection.run(f"EXPLAIN (FORMAT JSON) {sql}")
         return any(
             node["Node Type"] == "Nested Loop"

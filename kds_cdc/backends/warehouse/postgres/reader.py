@@ -38,7 +38,7 @@ class Reader(Writer):
         except StatementError:
             run("ROLLBACK")
             raise
-        return Result(self._whole([column.name for column in cursor.description]), self._rows(cursor.fetchall()))
+        return Result(self._whole_names([column.name for column in cursor.description]), self._rows(cursor.fetchall()))
 
     def _rows(self, page: list[Sequence[Any]]) -> Iterator[Sequence[Any]]:
         while page:
@@ -47,12 +47,12 @@ class Reader(Writer):
         self._connection.run("ROLLBACK")
 
     def _is_pure(self, function: str) -> bool:
-        """Built in, and without effects. Those for XML run queries, and some of the `pg_` ones read files."""
+        """Whether it is built in and has no side effects. XML functions run queries, and some `pg_` ones read files."""
         [(is_pure,)] = self._connection.run(
             "SELECT BOOL_AND(pronamespace = CAST('pg_catalog' AS regnamespace) AND provolatile <> 'v'"
             f" AND proname !~ '^pg_|xml') FROM pg_proc WHERE proname = {self.literal(function)}"
         )
-        return is_pure is not False  # PostgreSQL says best that there is no such function
+        return is_pure is not False  # an unknown function passes, so that the user gets PostgreSQL's own error
 
     @cached_property
     def _relations(self) -> dict[tuple[str, str], bool]:

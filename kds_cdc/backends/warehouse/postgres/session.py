@@ -17,10 +17,10 @@ from kds_cdc.catalog.column_types import Columns, ColumnType
 from kds_cdc.errors import InputError
 
 _MUTEX = "kds_meta.writer_lock"
-"""A table, because any login may take an advisory lock."""
+"""Writers lock this table. An advisory lock would not do, since any login can take one and block the pipeline."""
 _OLDEST_VERSION = 14
 _NAME = r'(?:\w+|"(?:[^"]|"")+")'
-_NEEDS_IT_ALONE = re.compile(rf"(?:(?:ALTER|DROP) (?:TABLE|VIEW)|CREATE OR REPLACE VIEW) ({_NAME}\.{_NAME})")
+_NEEDS_EXCLUSIVE_LOCK = re.compile(rf"(?:(?:ALTER|DROP) (?:TABLE|VIEW)|CREATE OR REPLACE VIEW) ({_NAME}\.{_NAME})")
 
 
 class Writer(BoundViewsSession):
@@ -52,15 +52,15 @@ class Writer(BoundViewsSession):
 
     def execute(self, sql: str) -> None:
         sql = names.with_stored(sql)
-        if changed := _NEEDS_IT_ALONE.match(sql):
-            self._blockers.run_alone(sql, self.literal(changed[1]))
+        if changed := _NEEDS_EXCLUSIVE_LOCK.match(sql):
+            self._blockers.run_exclusively(sql, self.literal(changed[1]))
         else:
             self._planner.run(sql)
 
     def query(self, sql: str) -> Result:
         cursor = self._connection.run(names.with_stored(sql))
         columns = [column.name for column in cursor.description or ()]
-        return Result(self._whole(columns), iter(cursor.fetchall() if columns else ()))
+        return Result(self._whole_names(columns), iter(cursor.fetchall() if columns else ()))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -104,13 +104,13 @@ class Writer(BoundViewsSession):
             self.execute(f"ANALYZE {', '.join(present)}")  # the statistics hold samples of the values
             self._blockers.outlast_snapshots()
             for table in (*present, "pg_catalog.pg_statistic"):
-                self._blockers.run_alone(f"VACUUM (FULL) {table}", self.literal(table))
+                self._blockers.run_exclusively(f"VACUUM (FULL) {table}", self.literal(table))
 
     def role(self, name: str) -> str:
         return names.exactly(name)
 
     def tables(self) -> dict[str, Columns]:
-        """The information schema takes ten times as long."""
+        """Read from `pg_catalog`, since the information schema takes ten times as long."""
         found = self._connection.run(
             "SELECT n.nspname || '.' || c.relname, a.attname, format_type(a.atttypid, a.atttypmod)"
             " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid"
@@ -118,7 +118,7 @@ class Writer(BoundViewsSession):
             " AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"
         ).fetchall()
         tables: dict[str, Columns] = {}
-        for (table, _, type_), column in zip(found, self._whole([row[1] for row in found]), strict=True):
+        for (table, _, type_), column in zip(found, self._whole_names([row[1] for row in found]), strict=True):
             precision, scale, *_ = *map(int, re.findall(r"\d+", type_)), 38, 0
             tables.setdefault(table, {})[column] = catalog_type(type_, precision, scale)
         return tables
@@ -131,6 +131,6 @@ class Writer(BoundViewsSession):
     def _long_names(self) -> dict[str, str]:
         return dict(self._connection.run(f"SELECT stored, whole FROM {LONG_NAMES}").fetchall())
 
-    def _whole(self, columns: list[str]) -> list[str]:
+    def _whole_names(self, columns: list[str]) -> list[str]:
         long_names = self._long_names() if any("~" in name for name in columns) else {}
         return [long_names.get(name, name) for name in columns]

@@ -28,7 +28,7 @@ def copy_in(connection: Connection, table: str, rows: pl.DataFrame) -> None:
 
 
 def copy_out(connection: Connection, select: str, whole_names: dict[str, str]) -> Iterator[pa.RecordBatch]:
-    """Through a file, so that memory stays flat and no lock is held while the rows are passed on."""
+    """The rows pass through a temporary file, so that memory stays flat and no lock is held while they are written."""
     described = connection.run(f"SELECT * FROM ({select}) AS selected LIMIT 0").description
     schema = pa.schema((whole_names.get(column.name, column.name), _arrow_type(column)) for column in described)
     parse = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
@@ -58,7 +58,7 @@ def _arrow_type(column: Any) -> pa.DataType:
 
 
 class _Spool:
-    """Keeps rows, and gives them back in pieces that each end with a whole one."""
+    """Writes CSV rows to a file, and reads them back in pieces that each end with a whole row."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._sizes = file, [0]

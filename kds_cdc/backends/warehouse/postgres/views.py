@@ -14,11 +14,11 @@ class Views(BoundViews):
         super().require_unread(relation, column and names.stored(column))
 
     def options(self, view: str) -> str:
-        """Those outside the shared schemas are a company's."""
+        """A view outside the shared schemas is a company's, and must not leak the rows that it leaves out."""
         return "" if view.partition(".")[0] in SCHEMAS else " WITH (security_barrier)"
 
     def is_same(self, view: str, other: str) -> bool:
-        """Replacing a view would need it alone."""
+        """An unchanged view is not replaced, since that would need an exclusive lock."""
         texts = (f"pg_get_viewdef(CAST({self.session.literal(one)} AS regclass))" for one in (view, other))
         return bool(self.session.rows(f"SELECT {' = '.join(texts)}")[0][0])
 

@@ -25,7 +25,7 @@ class Redshift(Warehouse):
         self._login = Login(self.address)
 
     def databases(self) -> set[str]:
-        """All that count towards the quota, ours or not."""
+        """Every database that counts towards Redshift's quota, ours or not."""
         with closing(self._connect(self.address.database)) as connection:
             return {name for (name,) in connection.run("SELECT datname FROM pg_database").rows} - _SYSTEM_DATABASES
 

@@ -21,7 +21,7 @@ class Address(BaseModel):
     host: str
     port: int = 5439
     database: str = "dev"
-    """One that exists already. We connect to it only to list and create the tenants' databases."""
+    """A database that exists already. We connect to it only to list and create the tenants' databases."""
     user: str | None = None
     password: SecretStr | None = None
 

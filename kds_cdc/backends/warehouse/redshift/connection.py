@@ -66,7 +66,7 @@ class Connection:
     def __init__(self, address: Address, login: Login, database: str) -> None:
         self._place = f"{address.host}:{address.port}/{database}"
         self.last_failed = False
-        """Inside a transaction, COMMIT would then succeed having committed nothing."""
+        """Whether the last statement failed. In a transaction, COMMIT would then succeed having committed nothing."""
         credentials = login.credentials()
         try:
             with self._translated():
@@ -102,7 +102,7 @@ class Connection:
     def run(self, sql: str) -> Result:
         if "\0" in sql:
             raise StatementError("Redshift accepts no NUL character in a statement.")
-        return self._run_once(sql) if self._driver.in_transaction else self._run_patiently(sql)
+        return self._run_once(sql) if self._driver.in_transaction else self._run_with_retries(sql)
 
     @retry(
         retry=retry_if_exception_type(_ConcurrentDropError),
@@ -110,7 +110,7 @@ class Connection:
         wait=wait_random_exponential(0.05),
         reraise=True,
     )
-    def _run_patiently(self, sql: str) -> Result:
+    def _run_with_retries(self, sql: str) -> Result:
         return self._run_once(sql)
 
     def _run_once(self, sql: str) -> Result:
@@ -163,7 +163,7 @@ def _server_error(fields: dict[str, str], *, is_connected: bool) -> KdsError:
     if state == _NO_PRIVILEGE or (state == _CLOSED_DATABASE and not is_connected):
         return DeniedError(f"Redshift denies access: {text}.")
     if state.startswith(_OUTAGE_STATES) or not (is_connected or state == NO_SUCH_DATABASE):
-        return UnavailableError(f"Redshift is not serving us: {text}.")
+        return UnavailableError(f"Redshift is unavailable: {text}.")
     # Text that quotes a value could hold any words at all, and would pass a tenant's fault off as an outage.
     whole = re.split(r"\bvalue\b", f"{message} {fields.get('D', '')}".lower())[0]
     if state in ("XX000", _NO_SUCH_TABLE) and _CONCURRENT_DROP.search(whole):
@@ -177,7 +177,7 @@ def _server_error(fields: dict[str, str], *, is_connected: bool) -> KdsError:
 
 
 def _without_values(state: str, message: str) -> str:
-    """Redshift sets a row's value off with a quote, colon, comma or bracket, or gives it as a bare number."""
+    """The message without a row's value, which follows a quote, colon, comma or bracket, or is a bare number."""
     if state.startswith(_ABOUT_THE_SQL + _OUTAGE_STATES):
         return re.sub(r"'.*'", "'...'", message, flags=re.DOTALL)
     return re.split(r"""["':,(\n]|\s-?\d""", message)[0].strip()

@@ -22,7 +22,7 @@ _FIXED_TYPES = {
 
 
 def find_fault(table: Table, lake: ObjectStore, keys: Iterable[str]) -> str | None:
-    """A load file's key names its tenant. Raises `MissingObjectError` if a file is gone."""
+    """Names the file, and so the tenant, that does not fit the table. Raises `MissingObjectError` if a file is gone."""
     for key in keys:
         try:
             rows = pq.ParquetFile(pa.BufferReader(lake.get([key])[0])).read()

@@ -33,7 +33,7 @@ class Login:
         return kept[0]
 
     def forget(self) -> None:
-        """After a failed connection: the secret may have been rotated."""
+        """Call after a failed connection, since the secret may have been rotated."""
         self._kept = None
 
     def _fetch(self) -> Credentials:
@@ -42,7 +42,7 @@ class Login:
             return Credentials(address.user or "", address.password.get_secret_value())
         if address.secret:
             return self._from_secret(address.secret)
-        # With no database named, one password opens them all.
+        # No database is named in these calls, so that one password opens every database.
         if address.workgroup:
             answer = self._call("redshift-serverless", "get_credentials", workgroupName=address.workgroup)
             return Credentials(answer["dbUser"], answer["dbPassword"])

@@ -16,7 +16,7 @@ from kds_cdc.errors import InputError, KdsError, StatementError
 
 MAX_TEXT_BYTES = 65_535
 MUTEX = "kds_meta.writer_lock"
-"""Locked in place of the real tables, because LOCK holds readers off too."""
+"""Writers lock this table in place of the real ones, because LOCK blocks readers too."""
 _OUTGOING = "kds_outgoing"
 
 

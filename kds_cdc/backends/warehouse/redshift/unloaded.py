@@ -29,7 +29,7 @@ def _folder(column: str, value: Any) -> str:
 
 
 def _take_manifest(lake: ObjectStore, key: str) -> dict[str, int]:
-    """It is deleted at once, because a reader of the whole prefix would take it for Parquet."""
+    """Read the manifest and delete it, because a reader of the whole prefix would take it for Parquet."""
     try:
         entries = json.loads(lake.get([key])[0])["entries"]
     except MissingObjectError:

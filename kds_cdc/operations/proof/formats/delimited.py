@@ -82,7 +82,7 @@ class Delimited:
         )
 
     def _has_escapes(self) -> bool:
-        """Only MySQL's own tools escape. They write tabs or \\N, but so do others, whose backslashes are text."""
+        """False, or an error if the backslashes may be MySQL's escapes. Other tools write tabs and \\N too."""
         found = {escape for line in self._lines() for escape in _ESCAPE.findall(line)}
         could_be = (self.delimiter == "\t" or "\\N" in found) and found <= {"\\N", *_ESCAPES, *_FOR_THE_PARSER}
         if could_be and (doubtful := found - {"\\N"}):
@@ -93,7 +93,7 @@ class Delimited:
         return False
 
     def _null_spelling(self, body: str) -> str:
-        """The spelling found where it can be no text: among numbers, dates or guids, or in a column of nothing else."""
+        """How the file spells NULL, going by the columns of numbers, dates, guids or only NULLs, which hold no text."""
         seen: dict[str, set[str]] = {}
         has_text = set()
         for rows in self._parsed(body, []):
@@ -142,7 +142,7 @@ class Delimited:
 
     @contextmanager
     def _uneven_rows(self) -> Iterator[object]:
-        """Arrow's own message quotes the row."""
+        """Gives the parser's handler for rows of the wrong length, and replaces Arrow's error, which quotes the row."""
         fault = f"a row is over {MAX_ROW_BYTES >> 20} MiB, or a quotation mark is never closed"
 
         def on_uneven(row: arrow_csv.InvalidRow) -> str:
@@ -165,9 +165,9 @@ def _is_typed(cells: pl.Series) -> pl.Series:
 
 def _for_the_parser(line: str) -> str:
     """MySQL leaves a carriage return in a value as it is, where the parser would end the row."""
-    return _ESCAPE.sub(_kept_for_later, f"{line[:-1]}\\r" if line.endswith("\r") else line)
+    return _ESCAPE.sub(_doubled_backslashes, f"{line[:-1]}\\r" if line.endswith("\r") else line)
 
 
-def _kept_for_later(escape: re.Match[str]) -> str:
-    """The parser only takes the backslash off, which is right for the characters that it would act on."""
+def _doubled_backslashes(escape: re.Match[str]) -> str:
+    """Arrow only drops an escape's backslash. That suits delimiters and quotes. The others are decoded after it."""
     return escape[0].replace("\\", "\\\\") if escape[0] in _ESCAPES or escape[0] == "\\N" else escape[0]

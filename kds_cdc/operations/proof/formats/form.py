@@ -1,4 +1,4 @@
-"""What a person may have to say about their CSV files, and what every reader of extracts gives."""
+"""The options for reading an extract, and the chunks of rows that every format's reader gives."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,13 +6,13 @@ from typing import NamedTuple
 import polars as pl
 
 NULL_SPELLINGS = ("\\N", "NULL", "")
-"""From the one that is least likely to be a value."""
+"""The spelling that is least likely to be real text comes first."""
 CHUNK_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class CsvForm:
-    """None leaves it to the file, which is refused if it does not tell."""
+    """An option that is None is detected from the file. The file is refused if that is ambiguous."""
 
     null: str | None = None
     escapes: bool | None = None
@@ -26,4 +26,4 @@ class Chunk(NamedTuple):
     strings: frozenset[str] = frozenset()
     """The columns that the file's format marks as text."""
     floats: frozenset[str] = frozenset()
-    """Those that it marks as floating-point numbers."""
+    """The columns that it marks as floating-point numbers."""

@@ -53,7 +53,7 @@ def _chunk(rows: Sequence[dict[str, Any]]) -> Chunk:
         if str in kinds:
             strings.add(name)
         columns.append(pl.Series(name, values if kinds <= {str} else list(map(_text, values)), pl.String))
-        # Only a DECIMAL is written with zeros to pad it.
+        # A column whose numbers have trailing zeros is a DECIMAL, since a float is never written with them.
         if Decimal in kinds and kinds <= {Decimal, int} and not columns[-1].str.contains(r"\.\d+0$").any():
             floats.add(name)
     return Chunk(pl.DataFrame(columns), frozenset(strings), frozenset(floats))

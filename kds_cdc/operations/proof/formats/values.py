@@ -20,6 +20,8 @@ _WHOLE = {Kind.BOOLEAN, Kind.INTEGER, Kind.BIGINT}
 
 @dataclass(frozen=True)
 class Spelling:
+    """How one file writes numbers and dates."""
+
     decimal_comma: bool = False
     date_order: str | None = None
 
@@ -57,7 +59,7 @@ class Spelling:
     def inferred(self, text: pl.Series, *, is_string: bool) -> ColumnType:
         """The narrowest type that keeps every value, so that the feed's own type can only widen it.
 
-        A number is one only if it would be spelled the same as text, in case the feed then says that it is text.
+        A column is numeric only if its numbers convert back to the same text, in case the feed later says it is text.
         """
         if (text := text.drop_nulls().unique()).is_empty():
             return types.UNKNOWN
@@ -96,7 +98,7 @@ class Spelling:
 
 
 def why_unfit(value: str, type_: ColumnType) -> str:
-    """The cause and its cure. Only the value's pattern is shown, since it may be personal."""
+    """Why a value does not fit the type, and what to do. Only its pattern is shown, since it may be personal."""
     pattern = pl.Series([value[:40]]).str.replace_all(r"\d", "9").str.replace_all(r"\p{L}", "a").item()
     cell = pl.Series([value.strip()])
     if cell.str.contains(_LOCAL_DATE).item():
