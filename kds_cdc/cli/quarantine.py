@@ -1,10 +1,19 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from kds_cdc.catalog.batches import parse_time
-from kds_cdc.cli.output import dry_run_option, json_option, load_backends, print_json, print_table, say
+from kds_cdc.cli.output import (
+    combined,
+    dry_run_option,
+    json_option,
+    load_backends,
+    print_json,
+    print_table,
+    reason_option,
+    say,
+)
 from kds_cdc.cli.pipeline import report
 from kds_cdc.cli.run import run_sweep
 from kds_cdc.operations.health.guidance import GUIDANCE
@@ -12,7 +21,7 @@ from kds_cdc.operations.health.guidance import GUIDANCE
 if TYPE_CHECKING:
     from kds_cdc.backends.state.held import HeldGroup
 
-_FILTERS = (
+_filters = combined(
     click.argument("messages", nargs=-1, metavar="[MESSAGE]..."),
     click.option("--cause", "causes", multiple=True, metavar="CAUSE", help="Only this cause. May be repeated."),
     click.option("--table", "tables", multiple=True, metavar="TABLE", help="Only this source table. May be repeated."),
@@ -24,12 +33,6 @@ _FILTERS = (
 _limit_option = click.option(
     "--limit", type=click.IntRange(0, 1 << 31), default=20, help="List this many. Default: 20."
 )
-
-
-def _filters(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FILTERS):
-        command = option(command)
-    return command
 
 
 @click.group()
@@ -51,7 +54,7 @@ def list_(limit: int, as_json: bool, **filters: Any) -> None:
     state, selection = load_backends().state, Selection(**filters)
     groups, messages = summary(state, selection), listing(state, selection, limit)
     if as_json:
-        print_json({"total": _total(groups), "groups": _described(groups), "messages": messages})
+        print_json({"total": _total(groups), "groups": _with_guidance(groups), "messages": messages})
         return
     if not groups:
         say(f"No message is selected ({selection})." + ("" if selection.waiting else " Some may be --waiting."))
@@ -83,7 +86,7 @@ def show(message: str, contents: bool, as_json: bool) -> None:
 
 @quarantine.command()
 @_filters
-@click.option("--reason", help="For the audit record.")
+@reason_option("For the audit record.")
 @dry_run_option
 @json_option
 def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) -> None:
@@ -98,20 +101,20 @@ def redrive(reason: str | None, dry_run: bool, as_json: bool, **filters: Any) ->
     if dry_run or not groups:
         _print_plan("redrive", groups, dry_run, as_json)
         return
-    mark = operation.redrive(backends, selection, reason)
+    redriven_at = operation.redrive(backends, selection, reason)
     rows, failures = run_sweep(backends, "redrive")
-    held = operation.still_held(backends.state, mark)
+    held = operation.still_held(backends.state, redriven_at)
     if not as_json:
         say(f"Redrove {_total(groups):,} message(s); {_total(held):,} are held again.")
         _print_groups(held)
-    result = {"selected": _total(groups), "still_held": _described(held), "dry_run": False}
+    result = {"selected": _total(groups), "still_held": _with_guidance(held), "dry_run": False}
     report(backends, rows, failures, as_json=as_json, result=result)
 
 
 @quarantine.command()
 @_filters
 @click.option("--all", "everything", is_flag=True, help="Needed to discard with no filter.")
-@click.option("--reason", required=True, help="For the audit record.")
+@reason_option("For the audit record.", required=True)
 @dry_run_option
 @json_option
 def discard(everything: bool, reason: str, dry_run: bool, as_json: bool, **filters: Any) -> None:
@@ -154,13 +157,13 @@ def _total(groups: "Sequence[HeldGroup]") -> int:
     return sum(group.messages for group in groups)
 
 
-def _described(groups: "Sequence[HeldGroup]") -> list[dict[str, Any]]:
+def _with_guidance(groups: "Sequence[HeldGroup]") -> list[dict[str, Any]]:
     return [group._asdict() | {"guidance": GUIDANCE[group.cause]} for group in groups]
 
 
 def _print_plan(verb: str, groups: "Sequence[HeldGroup]", dry_run: bool, as_json: bool) -> None:
     if as_json:
-        print_json({"selected": _total(groups), "groups": _described(groups), "dry_run": dry_run})
+        print_json({"selected": _total(groups), "groups": _with_guidance(groups), "dry_run": dry_run})
         return
     _print_groups(groups)
     say(f"Would {verb} {_total(groups):,} message(s). Nothing was changed." if groups else "No message is selected.")

@@ -1,4 +1,4 @@
-"""Keeps a long-running installation as quick and as small as a new one."""
+"""The housekeeping tasks, which keep a long-running installation as quick and as small as a new one."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -18,19 +18,19 @@ from kds_cdc.operations.housekeeping import (
     orphans,
     retention,
 )
-from kds_cdc.operations.housekeeping.chore import Chore
+from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.operations.privacy.completion import Completion
 
 
-def _complete_erasures(chore: Chore) -> None:
-    """A tenant that it cannot get through to is a finding of `status`, and is tried again each time."""
-    completion = Completion(chore.backends, chore.lease, unobserved)
-    if not chore.dry_run:
-        chore.counts["tenants_unfinished"] += len(completion.run())
-        chore.counts.update(completion.counts)
+def _complete_erasures(context: TaskContext) -> None:
+    """A tenant that fails becomes a finding of `status`, and is tried again in each run."""
+    completion = Completion(context.backends, context.lease, unobserved)
+    if not context.dry_run:
+        context.counts["tenants_unfinished"] += len(completion.run())
+        context.counts.update(completion.counts)
 
 
-TASKS: dict[str, Callable[[Chore], None]] = {
+TASKS: dict[str, Callable[[TaskContext], None]] = {
     "landing": compaction.compact,
     "erasures": _complete_erasures,
     "retention": retention.drop_superseded,
@@ -47,7 +47,7 @@ TASKS: dict[str, Callable[[Chore], None]] = {
 def housekeep(
     backends: Backends, tasks: Collection[str] = TASKS, *, dry_run: bool = False
 ) -> dict[str, dict[str, int]]:
-    """What each task did, or would do. It is safe beside live data, and to interrupt.
+    """Run the tasks, and return each one's counts. It is safe to run beside live data, and to interrupt.
 
     One task's failure stops no other, and is raised at the end.
     """
@@ -56,9 +56,9 @@ def housekeep(
     for name in (name for name in TASKS if name in tasks):
         try:
             with holding(backends, MAINTENANCE) as lease:
-                chore = Chore(backends, lease, settled, dry_run, Counter())
-                TASKS[name](chore)
-            done[name] = dict(+chore.counts)
+                context = TaskContext(backends, lease, settled, dry_run, Counter())
+                TASKS[name](context)
+            done[name] = dict(+context.counts)
         except Exception as error:
             failures.append(f"The task {name} failed: {describe(error)}")
     if not dry_run:
