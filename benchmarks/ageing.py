@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shutil
 import sys
 import time
@@ -38,7 +37,6 @@ SERVICES = (11, 15, 19)
 """The hours in which a third of the day's messages land, in ten receives, and are swept."""
 REPEATS = 5
 HOURLY = [name for name in TASKS if name not in DAILY_TASKS]
-_EPOCH_TIME = re.compile(rb'((?:_time|"ts_[mun]s)":)(17\d{8})')
 
 
 def ageing():
@@ -130,12 +128,7 @@ def _commands(backends, days):
 
 
 def _services(day):
-    """A lap of the stream, with all its times moved to that day."""
-
-    def moved(body):
-        return _EPOCH_TIME.sub(lambda found: b"%s%d" % (found[1], int(found[2]) + day * 86_400), body)
-
-    bodies = list(map(moved, Stream(STORES, day + 1).bodies(first_lap=day)))
+    bodies = list(Stream(STORES, day + 1, is_daily=True).bodies(first_lap=day))
     size = math.ceil(len(bodies) / len(SERVICES))
     return [bodies[start : start + size] for start in range(0, len(bodies), size)]
 

@@ -22,6 +22,7 @@ from kds_cdc_tests.truth import CURATED, differences, query
 _GUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _COORDINATES = re.compile(rb'"file":"[^"]+","pos":\d+,"row":\d+')
 _SOURCE_TIMES = re.compile(rb'"ts_ms":\d+(,"snapshot":.*?)"ts_us":\d+,"ts_ns":\d+')
+_EPOCH_TIME = re.compile(rb'((?:_time|"ts_[mun]s)":)(17\d{8})')
 _EVENTS_PER_FILE = 40_000
 _FIRST_SECOND = 1_781_280_000
 
@@ -31,6 +32,8 @@ class Stream:
     stores: int
     laps: int
     name: str = "service"
+    is_daily: bool = False
+    """Each lap is a day later than the one before."""
 
     @classmethod
     def of(cls, stores, events, name="service"):
@@ -47,15 +50,16 @@ class Stream:
 
     def bodies(self, first_lap=0):
         """The lanes take turns event by event, as restaurants that trade at the same time do."""
-        templates = _templates(self.name)
-        index = first_lap * self.lanes * len(templates)
+        index = first_lap * self.lanes * len(_templates(self.name))
         for lap in range(first_lap, self.laps):
+            later = lap * self.is_daily * 86_400
+            templates = [(head, _moved(template, later)) for head, template in _templates(self.name)]
             copies = [self._guids(lane, lap) for lane in range(self.lanes)]
             for head, template in templates:
                 for values in copies:
                     file, place = divmod(index, _EVENTS_PER_FILE)
                     values[b"file"], values[b"pos"] = 500_000 + file, 4 + 512 * place
-                    values[b"second"] = _FIRST_SECOND + index // 1_000
+                    values[b"second"] = _FIRST_SECOND + later + index // 1_000
                     index += 1
                     yield head + template % values
 
@@ -102,6 +106,10 @@ def write(path, bodies):
     with path.open("wb") as file:
         file.writelines(body + b"\n" for body in bodies)
     return path
+
+
+def _moved(template, seconds):
+    return _EPOCH_TIME.sub(lambda found: b"%s%d" % (found[1], int(found[2]) + seconds), template)
 
 
 @cache
