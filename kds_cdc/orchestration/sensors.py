@@ -9,7 +9,7 @@ from kds_cdc.catalog.batches import Layer, now, unobserved
 from kds_cdc.orchestration import liveness
 from kds_cdc.orchestration.findings import show_findings
 from kds_cdc.orchestration.internals import Instance
-from kds_cdc.orchestration.jobs import OUTAGE_TAG, STAY_SECONDS, SweepConfig, sweep_job, sweep_tenants
+from kds_cdc.orchestration.jobs import OUTAGE_TAG, RELIEF_SECONDS, SweepConfig, sweep_job, sweep_tenants
 from kds_cdc.orchestration.lineage import History
 from kds_cdc.orchestration.liveness import SHARD_TAG
 from kds_cdc.orchestration.partitions import TENANTS, missing_partitions
@@ -18,7 +18,7 @@ from kds_cdc.orchestration.runs import TIME_LIMIT, safe_errors
 DRAIN_SECONDS = 13
 """The daemon looks at its sensors every 5 s, so this leaves the queue alone for 2 s in every 15."""
 
-PATIENCE_SECONDS = {dg.DagsterRunStatus.STARTING: 180, dg.DagsterRunStatus.STARTED: 2 * STAY_SECONDS}
+PATIENCE_SECONDS = {dg.DagsterRunStatus.STARTING: 180, dg.DagsterRunStatus.STARTED: RELIEF_SECONDS}
 """How long a silent run holds back its shard's next one. It may be dead; if not, its leases keep the two apart."""
 
 OUTAGE_SECONDS = 30

@@ -13,10 +13,13 @@ import yaml
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 
 from kds_cdc.catalog.batches import Layer, unobserved
+from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.definitions import defs
 from kds_cdc.errors import UnavailableError
+from kds_cdc.layers.landing_raw.landing import land
 from kds_cdc.orchestration import jobs, liveness, sensors
+from kds_cdc.scheduling import sweep as sweep_module
 from kds_cdc.scheduling.sweep import sweep
 from kds_cdc_tests.captures import register
 from kds_cdc_tests.operating.support import only_land
@@ -161,6 +164,24 @@ def test_a_running_sweep_has_a_whole_tick_to_itself_unless_it_falls_silent(lande
     assert len(requests(instance)) == 1
     later(monkeypatch, 70)
     assert len(requests(instance)) == 1
+
+
+def test_a_running_sweep_leaves_the_shard_to_a_later_one_that_has_begun(backends, instance, monkeypatch):
+    register(backends, {"a": "company"})
+    log, sweeps, real = Binlog(), [], sweep_module.sweep
+
+    def sweep_and_land(*arguments, **options):
+        sweeps.append(real(*arguments, **options))
+        land(backends, Messages([log.order(f"order-{len(sweeps)}")], Origin.FILE, "test"))
+        if len(sweeps) == 2:
+            unfinished_sweep(instance, Status.STARTED, process="elsewhere")
+        return sweeps[-1]
+
+    monkeypatch.setattr(jobs, "IDLE_SECONDS", 30)
+    monkeypatch.setattr(sweep_module, "sweep", sweep_and_land)
+    land(backends, Messages([log.order("first")], Origin.FILE, "test"))
+    assert execute(instance, *requests(instance)).success
+    assert (len(sweeps), backends.state.outcomes()["pending"]) == (2, 1)
 
 
 def test_a_sweep_that_was_killed_holds_back_nothing_and_ends_as_failed(landed, instance):
