@@ -8,7 +8,7 @@ from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import TENANT, Described
 from kds_cdc.kitchen.entities import BUMPS, CUSTOMERS, ITEMS, ORDERS
 
-_TICKET = frozenset(entity.name for entity in (ORDERS, ITEMS, BUMPS))
+TICKET = frozenset(entity.name for entity in (ORDERS, ITEMS, BUMPS))
 
 
 def _table(
@@ -29,7 +29,7 @@ def _table(
         **BATCH,
     }
     table = CuratedTable(name, entity, grain, columns, keys[0], "business_date", "kitchen/sql/table", keys[1:])
-    return replace(table, forgets=True) if entity is CUSTOMERS else replace(table, combines=_TICKET)
+    return replace(table, forgets=True) if entity is CUSTOMERS else replace(table, combines=TICKET)
 
 
 def _copied(*names: str) -> dict[str, Described]:

@@ -14,7 +14,7 @@ from kds_cdc.orchestration.partitions import missing_partitions, remove_empty_ho
 from kds_cdc.orchestration.runs import TIME_LIMIT, perform, safe_errors
 
 PRUNING = "dagster"
-DAILY_TASKS = ("orphans", PRUNING)
+DAILY_TASKS = ("orphans", "warehouse", PRUNING)
 """These list many folders of the lake, or read the whole event log. The other tasks run every hour."""
 DAILY_HOUR = 8
 """In UTC, when American kitchens are closed."""

@@ -5,7 +5,7 @@ import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import partial
 
 from kds_cdc.backends import Backends
@@ -32,6 +32,7 @@ _SHARES = {Layer.NORMALIZED_LOAD: 0.6, Layer.STAGING: 1.5, Layer.CURATED: 1, Lay
 """How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
 _QUEUED_AT_ONCE = 50_000
 """How many batches are held in memory. A new history or an upgrade can queue all of every tenant's."""
+_BACKLOG_ROWS = 100_000
 MAX_FAILURES_IN_A_ROW = 20
 """Bounds the cost of a shared fault that shows only with rows. The next run gets further, as these then don't count."""
 
@@ -55,13 +56,17 @@ class Runner:
         """Make load files and, whenever the next are not ready yet, take what there is through the warehouse."""
         jobs = self._jobs(Layer.NORMALIZED_LOAD, tenant_ids) if Layer.NORMALIZED_LOAD in layers else []
         size = sum(batch.bytes for inputs in jobs[1:] for batch in inputs)
+        is_backlog = (
+            sum(one.rows for one in self._backends.state.batches.backlog() if one.tenant_id in tenant_ids)
+            > _BACKLOG_ROWS
+        )
         with decoder.for_bytes(self._backends, size) as chosen:
             self._decoder = chosen
             steps = [partial(self._attempt, Layer.NORMALIZED_LOAD, inputs) for inputs in jobs]
             with closing(_in_order(steps, beside=chosen.runs_beside)) as progress:
                 for done in progress:
                     to_come = {str(batch.tenant_id) for inputs in jobs[done:] for batch in inputs}
-                    with self._backends.warehouse.kept_open() if chosen.runs_beside else nullcontext():
+                    with self._backends.warehouse.kept_open(is_backlog=is_backlog):
                         self._through_warehouse(layers, tenant_ids, to_come)
 
     def _through_warehouse(self, layers: Collection[Layer], tenant_ids: Set[str], to_come: Set[str]) -> None:

@@ -1,6 +1,8 @@
 """The SQL that every warehouse runs, as Jinja templates. Only quoted names and literals go into them."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
@@ -9,6 +11,7 @@ from kds_cdc.backends.warehouse import Session
 
 _END = "\0"
 """Marks the end of a statement. No name or literal can hold it, as one can hold a semicolon."""
+_MOST_LISTED = 200
 
 
 def _source(name: str) -> str:
@@ -35,7 +38,24 @@ def render(name: str, /, **values: object) -> str:
 
 
 def run(session: Session, name: str, **values: object) -> None:
-    """Run each statement of `<name>.sql`."""
-    for statement in _templates.get_template(f"{name}.sql").render(values).split(_END):
-        if statement.strip():
+    """Run each statement of `<name>.sql` as soon as it is rendered, so that `locate` sees what the earlier ones did."""
+    rest = ""
+    for text in _templates.get_template(f"{name}.sql").generate(values, locate=partial(locate, session)):
+        *statements, rest = (rest + text).split(_END)
+        for statement in statements:
             session.execute(statement.strip())
+
+
+def locate(session: Session, revisions: str) -> Callable[[str], str]:
+    """Takes a query for the revisions of the wanted rows. Gives a condition on a revision column that these all meet.
+
+    DuckDB has no index for a join, but it stores rows in the order of their writing and knows each block's range. So
+    one scan of the keys finds where the rows are, and the statements that read their other columns skip all the rest.
+    """
+    if not session.locates_first:
+        return lambda column: "TRUE"
+    found = [revision for (revision,) in session.rows(f"SELECT DISTINCT * FROM ({revisions}) AS located")]
+    if None in found or not found:
+        return lambda column: "TRUE" if found else "FALSE"
+    listed = f"IN ({', '.join(map(str, found))})" if len(found) <= _MOST_LISTED else "IS NOT NULL"
+    return lambda column: f"{column} BETWEEN {min(found)} AND {max(found)} AND {column} {listed}"

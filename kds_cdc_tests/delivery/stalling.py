@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import nullcontext
 from itertools import count
 
 from kds_cdc.backends import Backends
@@ -35,6 +36,7 @@ def is_turned_away(settings, step, stall):
         return real(*arguments)
 
     setattr(getattr(backends, part), method, stalling)
+    backends.warehouse.kept_open = lambda **_: nullcontext()  # while it holds DuckDB's lock, nobody can take over
     try:
         sweep(backends, unobserved)
     except ConflictError:

@@ -64,6 +64,8 @@ class Session(ABC):
     has_users = False
     has_barrier_views = False
     """Whether a view that `set_views` makes outside `SCHEMAS` shows no condition the rows that it leaves out."""
+    locates_first = False
+    """Whether it pays to find out where rows are stored before reading them. See `sql.locate`."""
 
     @abstractmethod
     def execute(self, sql: str) -> None:
@@ -192,11 +194,14 @@ class Warehouse(ABC):
     def wipe_deleted(self, database: str, tables: Collection[str]) -> None:  # noqa: B027
         """Give up the storage that still holds these tables' deleted rows and replaced values."""
 
+    def compact(self, database: str) -> None:  # noqa: B027
+        """Merge what many small writes have left, if the engine does not by itself."""
+
     def allow_more_memory(self) -> bool:
         """Raise the memory limit of later writing sessions. False if it is as high as it can be."""
         return False
 
-    def kept_open(self) -> AbstractContextManager[None]:
+    def kept_open(self, *, is_backlog: bool = False) -> AbstractContextManager[None]:
         """Meanwhile, let this thread's writing sessions share what is slow to open. It must not `read`, or be idle."""
         return nullcontext()
 

@@ -1,64 +1,69 @@
 -- The curated rows to rebuild: the changed rows, their orders, and all the items and bumps of those orders.
+-- `affected_<entity>` has their keys. `staged_<entity>` has those that staging holds, each with its revision.
 
-{% from "kitchen/sql/purges.sql" import inserts with context %}
 {% set items, item_bumps = staged["items"], staged.item_bumps %}
--- The second half of a key update can arrive after the first, which then turns out to have been no purge.
-INSERT INTO changed
-{% for name in ("orders", "items", "item_bumps") %}
-SELECT gone.tenant_id, '{{ name }}', gone._key
-FROM changed AS c
-JOIN {{ inserts(name) }} AS made ON made.tenant_id = c.tenant_id AND made._key = c.row_key
-JOIN {{ staged[name] }} AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
-WHERE c.entity = '{{ name }}' AND gone._op = 'd'
-{{ "UNION ALL" if not loop.last }}
-{% endfor %}
-;
-
--- The merge notes the parents that rows have left, but not those that they have now.
-INSERT INTO changed
-SELECT b.tenant_id, 'items', b._parent_key
-FROM {{ item_bumps }} AS b
-JOIN changed AS c ON c.tenant_id = b.tenant_id AND c.row_key = b._key AND c.entity = 'item_bumps'
-WHERE b._parent_key IS NOT NULL;
+{% macro rows_of(columns, source) %}
+SELECT {{ columns }} FROM {{ source }}
+WHERE {{ locate("SELECT s._revision FROM " ~ source)("s._revision") }}
+{%- endmacro %}
+{% macro items_by(column, keys) %}
+{{ rows_of("s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision",
+    "%s AS s JOIN %s AS k ON k.tenant_id = s.tenant_id AND k.row_key = s.%s" % (items, keys, column)) }}
+{%- endmacro %}
+{% macro bumps_by(value, keys) %}
+{{ rows_of("s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision",
+    "%s AS s JOIN %s AS k ON k.tenant_id = s.tenant_id AND k.row_key = %s" % (item_bumps, keys, value)) }}
+{%- endmacro %}
+CREATE TEMP TABLE changed_items AS
+{{ items_by("_key", "(SELECT * FROM changed WHERE entity = 'items')") }}
+UNION
+{{ items_by("_bump_key", "(SELECT * FROM changed WHERE entity = 'item_bumps')") }};
 
 CREATE TEMP TABLE affected_orders AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'orders'
 UNION
-SELECT i.tenant_id, i._parent_key
-FROM {{ items }} AS i
-JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._key AND c.entity = 'items'
-UNION
-SELECT i.tenant_id, i._parent_key
-FROM {{ items }} AS i
-JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps';
+SELECT tenant_id, _parent_key FROM changed_items;
+
+CREATE TEMP TABLE staged_items AS
+{{ items_by("_parent_key", "affected_orders") }}
+UNION ALL
+SELECT * FROM changed_items WHERE _parent_key IS NULL;
 
 CREATE TEMP TABLE affected_items AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'items'
 UNION
-SELECT i.tenant_id, i._key
-FROM {{ items }} AS i
-JOIN affected_orders AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._parent_key
-UNION
-SELECT i.tenant_id, i._key
-FROM {{ items }} AS i
-JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps'
-WHERE i._parent_key IS NULL;
+SELECT tenant_id, _key FROM staged_items;
 
-CREATE TEMP TABLE affected_item_bumps AS
+CREATE TEMP TABLE named_bumps AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'item_bumps'
 UNION
-SELECT b.tenant_id, b._key
-FROM {{ item_bumps }} AS b
-JOIN affected_items AS a ON a.tenant_id = b.tenant_id AND a.row_key = COALESCE(b._parent_key, b._claimant_key)
+SELECT tenant_id, _bump_key FROM staged_items;
+
+CREATE TEMP TABLE staged_item_bumps AS
+{{ bumps_by("s._key", "named_bumps") }}
 UNION
-SELECT i.tenant_id, i._bump_key
-FROM {{ items }} AS i
-JOIN affected_items AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._key;
+{{ bumps_by("COALESCE(s._parent_key, s._claimant_key)", "affected_items") }};
+
+CREATE TEMP TABLE affected_item_bumps AS
+SELECT tenant_id, row_key FROM named_bumps
+UNION
+SELECT tenant_id, _key FROM staged_item_bumps;
 
 -- A bump belongs to the item that it names or, if it names none, to each item that names it.
 CREATE TEMP TABLE bump_links AS
-SELECT b.tenant_id, b._key AS bump_key, COALESCE(b._parent_key, i._key) AS item_key
-FROM {{ item_bumps }} AS b
-JOIN affected_item_bumps AS a ON a.tenant_id = b.tenant_id AND a.row_key = b._key
-LEFT JOIN {{ items }} AS i
-    ON i.tenant_id = b.tenant_id AND i._bump_key = CASE WHEN b._parent_key IS NULL THEN b._key END;
+SELECT b.tenant_id, b._key AS bump_key, COALESCE(b._parent_key, claims.item_key) AS item_key,
+    COALESCE(b._parent_key, claims.item_key, b._claimant_key) AS item_guid
+FROM staged_item_bumps AS b
+LEFT JOIN (
+    SELECT i.tenant_id, i._bump_key, i._key AS item_key
+    FROM {{ items }} AS i
+    JOIN staged_item_bumps AS b ON b.tenant_id = i.tenant_id AND b._key = i._bump_key
+    WHERE b._parent_key IS NULL
+) AS claims ON claims.tenant_id = b.tenant_id AND claims._bump_key = b._key;
+
+-- Seldom, an affected bump belongs to an item of another order. It is then affected too.
+CREATE TEMP TABLE further_items AS
+SELECT DISTINCT l.tenant_id, l.item_guid
+FROM bump_links AS l
+LEFT JOIN affected_items AS a ON a.tenant_id = l.tenant_id AND a.row_key = l.item_guid
+WHERE a.row_key IS NULL AND l.item_guid IS NOT NULL;

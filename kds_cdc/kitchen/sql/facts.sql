@@ -1,6 +1,12 @@
 -- What several of the kitchen's tables need to know of the affected rows. A `*_time` is in epoch seconds.
 
-{% from "kitchen/sql/purges.sql" import affected_rows, is_purged, is_voided with context %}
+{% set is_stored = {
+    "orders": locate("SELECT o._revision FROM %s AS o JOIN affected_orders AS a ON a.tenant_id = o.tenant_id AND a.row_key = o._key"
+        % staged.orders),
+    "items": locate("SELECT _revision FROM staged_items"),
+    "item_bumps": locate("SELECT _revision FROM staged_item_bumps"),
+} %}
+{% from "kitchen/sql/purges.sql" import affected_rows, is_purged, is_voided, own_rows with context %}
 {% from "kitchen/sql/clocks.sql" import in_utc, offset_of, written %}
 CREATE TEMP TABLE order_facts AS
 SELECT o.*, {{ offset_of("o") }} AS utc_offset, {{ is_purged("o", "o") }} AS is_purged, {{ is_voided("o", "o") }} AS is_voided
@@ -44,7 +50,7 @@ SELECT linked.*,
         AS {{ step }}_time{{ "," if not loop.last }}
 {% endfor %}
 FROM (
-    SELECT b.*, l.item_key, COALESCE(l.item_key, b._claimant_key) AS item_guid, i._parent_key AS order_guid,
+    SELECT b.*, l.item_key, l.item_guid, i._parent_key AS order_guid,
         {{ is_voided("b", "o") }} AS is_voided,
         COALESCE({{ offset_of("b") }}, {{ offset_of("i") }}, {{ offset_of("o") }}) AS utc_offset,
         LEAST(o.create_time, i.create_time, b.create_time) AS ordered_time,
@@ -52,9 +58,8 @@ FROM (
         prepared.written_time AS prepared_written, done.written_time AS done_written
     FROM bump_links AS l
     JOIN {{ affected_rows("item_bumps") }} AS b ON b.tenant_id = l.tenant_id AND b._key = l.bump_key
-    LEFT JOIN {{ staged["items"] }} AS i
-        ON i.tenant_id = b.tenant_id AND i._key = COALESCE(l.item_key, b._claimant_key) AND NOT COALESCE(i._unseen, FALSE)
-    LEFT JOIN {{ staged.orders }} AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key
+    LEFT JOIN item_facts AS i ON i.tenant_id = l.tenant_id AND i._key = l.item_guid
+    LEFT JOIN {{ own_rows("orders") }} AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key
 {% for step in ("prepared", "done") %}
     LEFT JOIN (
         SELECT tenant_id, _key, local_time, MIN(written_time) AS written_time

@@ -22,9 +22,7 @@ FROM (
             b.utc_offset, b.ordered_time, b.create_time, b.create_local_time, b.update_time
         FROM bump_facts AS b
         JOIN bump_changes AS c ON c.tenant_id = b.tenant_id AND c._key = b._key
-        LEFT JOIN (SELECT * FROM curated.kitchen_order_items WHERE tenant_id IN ({{ tenants }})) AS i
-            ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
-        LEFT JOIN (SELECT * FROM curated.kitchen_orders WHERE tenant_id IN ({{ tenants }})) AS o
-            ON o.tenant_id = b.tenant_id AND o.order_guid = b.order_guid
+        LEFT JOIN built_kitchen_order_items AS i ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
+        LEFT JOIN built_kitchen_orders AS o ON o.tenant_id = b.tenant_id AND o.order_guid = b.order_guid
     ) AS linked
 ) AS timed

@@ -13,8 +13,7 @@ FROM (
         b.prepared_device_id, b.prepared_time, b.prepared_local_time, b.done_device_id, b.done_time, b.done_local_time,
         b.utc_offset, b.create_time, b.create_local_time, b.update_time
     FROM bump_facts AS b
-    LEFT JOIN (SELECT * FROM curated.kitchen_order_items WHERE tenant_id IN ({{ tenants }})) AS i
-        ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
+    LEFT JOIN built_kitchen_order_items AS i ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
     -- A bump is updated in place, so the statuses that it has left show only by their times.
     CROSS JOIN (SELECT CAST(NULL AS BIGINT) AS status UNION ALL SELECT 1 UNION ALL SELECT 2) AS other
     WHERE other.status IS NULL

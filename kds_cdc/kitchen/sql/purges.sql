@@ -2,24 +2,31 @@
 
 -- A table's inserts. Without its history, only those of rows that have not changed since.
 {% macro inserts(name) %}
-(SELECT tenant_id, _key, _position FROM {{ versions.get(name, staged[name]) }} AS known WHERE _op = 'c')
+(SELECT tenant_id, _position, {{ "_made_at" if name in versions else "_source_at" }} AS made_at
+    FROM {{ versions.get(name, staged[name]) }} AS known WHERE _op = 'c')
+{%- endmacro %}
+
+-- The staged rows that are affected.
+{% macro own_rows(name) %}
+(
+    SELECT s.* FROM {{ staged[name] }} AS s
+    JOIN affected_{{ name }} AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+    WHERE {{ is_stored[name]("s._revision") }}
+)
 {%- endmacro %}
 
 -- The affected rows, but for those of which only the delete was seen. `deleted_time` is set for a hard delete.
 -- A TRUNCATE leaves `_op` as it was, and Debezium sends a key update as a delete and an insert at one position.
 {% macro affected_rows(name) %}
 (
-    WITH own AS (
-        SELECT s.* FROM {{ staged[name] }} AS s
-        JOIN affected_{{ name }} AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
-        WHERE NOT COALESCE(s._unseen, FALSE)
-    )
+    WITH own AS (SELECT * FROM {{ own_rows(name) }} AS s WHERE NOT COALESCE(s._unseen, FALSE))
     SELECT s.*,
         CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
     FROM own AS s
     LEFT JOIN (
         SELECT DISTINCT own.tenant_id, own._key
         FROM own JOIN {{ inserts(name) }} AS made ON made.tenant_id = own.tenant_id AND made._position = own._position
+            AND made.made_at = own._source_at
         WHERE own._op = 'd'
     ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
 {% if name in versions %}

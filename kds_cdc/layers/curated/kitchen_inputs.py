@@ -40,6 +40,9 @@ def prepare(backends: Backends, session: Session, existing: Existing, staged: di
         for name, entity in backends.catalog.entities.items()
         if entity.is_fixed and entity.history
     }
+    sql.run(session, "kitchen/sql/affected", staged=staged)
+    while session.rows("SELECT 1 FROM further_items LIMIT 1"):
+        sql.run(session, "kitchen/sql/affect_further")
+        sql.run(session, "kitchen/sql/affected", staged=staged)
     values = {"purge_after": backends.settings.purge_after_seconds, "bump_columns": _BUMP_COLUMNS}
-    for name in ("affected", "facts"):
-        sql.run(session, f"kitchen/sql/{name}", staged=staged, versions=versions, **values)
+    sql.run(session, "kitchen/sql/facts", staged=staged, versions=versions, **values)

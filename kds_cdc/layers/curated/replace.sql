@@ -27,6 +27,9 @@ JOIN {{ entity.staging_table }} AS s
 {% endif %}
 ;
 
+{% set is_stored = locate(
+    "SELECT c.curated_revision FROM %s AS c JOIN affected_%s AS a ON a.tenant_id = c.tenant_id AND a.row_key = c.%s WHERE c.tenant_id IN (%s)"
+    % (table.table, entity.name, key, tenants)) %}
 -- Redshift has no IS DISTINCT FROM, and ignores trailing blanks when it compares text.
 CREATE TEMP TABLE differing_{{ table.name }} AS
 SELECT COALESCE(b.tenant_id, c.tenant_id) AS tenant_id, COALESCE(b.{{ key }}, c.{{ key }}) AS row_key,
@@ -36,7 +39,7 @@ FULL JOIN (
     SELECT stored.*, {{ table.day }} AS _kds_day
     FROM {{ table.table }} AS stored
     JOIN affected_{{ entity.name }} AS a ON a.tenant_id = stored.tenant_id AND a.row_key = stored.{{ key }}
-    WHERE stored.tenant_id IN ({{ tenants }})
+    WHERE stored.tenant_id IN ({{ tenants }}) AND {{ is_stored("stored.curated_revision") }}
 ) AS c ON c.tenant_id = b.tenant_id AND c.{{ key }} = b.{{ key }}
 {% for name in table.finer_keys %}
     AND COALESCE(CAST(c.{{ name }} AS VARCHAR), '') = COALESCE(CAST(b.{{ name }} AS VARCHAR), '')
@@ -57,7 +60,7 @@ HAVING BOOL_OR(
 
 DELETE FROM {{ table.table }}
 USING differing_{{ table.name }} AS d
-WHERE {{ table.table }}.tenant_id IN ({{ tenants }})
+WHERE {{ table.table }}.tenant_id IN ({{ tenants }}) AND {{ is_stored(table.table ~ ".curated_revision") }}
     AND {{ table.table }}.tenant_id = d.tenant_id AND {{ table.table }}.{{ key }} = d.row_key AND d.old_day IS NOT NULL;
 
 INSERT INTO {{ table.table }} ({{ columns | join(", ") }}, curated_batch_id, curated_revision)

@@ -9,7 +9,7 @@ from kds_cdc.catalog.staging_columns import TENANT, VERSION_METADATA, staging_na
 from kds_cdc.support import sql
 
 _KEYS = ("_key", "_parent_key", "_bump_key", "_claimant_key")
-_METADATA = (*TENANT, *_KEYS, "_op", "_position", "_source_at", "_deleted", "_unseen")
+_METADATA = (*TENANT, *_KEYS, "_op", "_position", "_source_at", "_deleted", "_unseen", "_revision")
 _LAST_SECOND = 100_000_000_000
 """In the year 5138. A larger time is in another unit, and sums of two still fit a timestamp."""
 

@@ -3,7 +3,7 @@
 {% set loaded %}
 (
     {% for load in loads %}
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM {{ load.latest }} AS latest
+    SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM {{ load.latest }} AS latest
     {{ "UNION ALL" if not loop.last }}
     {% endfor %}
 ) AS loaded
@@ -13,12 +13,15 @@ LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded
     AND beaten._load_batch_id = loaded._load_batch_id
 WHERE beaten._key IS NULL AND loaded.tenant_id IN ({{ tenants }})
 {%- endset %}
+{% set is_stored = locate(
+    "SELECT staged._revision FROM %s JOIN %s AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key"
+    % (loaded, staging)) %}
 -- A row loses to a higher revision, and there are few such. An equal one is replaced, so that a replay applies a fix.
 CREATE TEMP TABLE beaten AS
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM {{ loaded }}
 JOIN {{ staging }} AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
-WHERE staged.tenant_id IN ({{ tenants }}) AND staged._revision > loaded._revision
+WHERE staged.tenant_id IN ({{ tenants }}) AND {{ is_stored("staged._revision") }} AND staged._revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM {{ loaded }}
@@ -37,7 +40,7 @@ CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
 FROM {{ loaded }}
 JOIN {{ staging }} AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
-{{ unbeaten }} AND staged.tenant_id IN ({{ tenants }});
+{{ unbeaten }} AND staged.tenant_id IN ({{ tenants }}) AND {{ is_stored("staged._revision") }};
 
 -- The curated rows of a parent or bump that the row may have left change too.
 INSERT INTO kds_meta.changed_rows
@@ -47,11 +50,17 @@ SELECT loaded.tenant_id, '{{ entity.name }}', loaded._key FROM {{ loaded }}
 UNION ALL
 SELECT DISTINCT tenant_id, '{{ related }}', {{ column }} FROM replaced WHERE {{ column }} IS NOT NULL
 {% endfor %}
+{% if entity.name == "item_bumps" %}
+-- This spares the kitchen's SQL a search for the bumps' items.
+UNION ALL
+SELECT DISTINCT tenant_id, '{{ entity.parent }}', _parent_key FROM {{ loaded }}
+WHERE _parent_key IS NOT NULL AND tenant_id IN ({{ tenants }})
+{% endif %}
 ;
 
 DELETE FROM {{ staging }}
 USING replaced
-WHERE {{ staging }}.tenant_id IN ({{ tenants }})
+WHERE {{ staging }}.tenant_id IN ({{ tenants }}) AND {{ is_stored(staging ~ "._revision") }}
     AND {{ staging }}.tenant_id = replaced.tenant_id AND {{ staging }}._key = replaced._key;
 
 {% for load in loads %}
@@ -61,6 +70,16 @@ SELECT {{ columns.values() | join(", ") }}, {{ batch_id }}
 FROM {{ load.latest }} AS loaded
 {{ unbeaten }} AND NOT loaded._retracted;
 
+{% if is_of_ticket %}
+-- The second half of a key update can arrive after the first, which then turns out to have been no purge.
+INSERT INTO kds_meta.changed_rows
+SELECT gone.tenant_id, '{{ entity.name }}', gone._key
+FROM {{ load.table }} AS made
+JOIN {{ staging }} AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+    AND gone._source_at = made._source_at
+WHERE made._op = 'c' AND gone._op = 'd' AND gone.tenant_id IN ({{ tenants }});
+
+{% endif %}
 {% endfor %}
 INSERT INTO kds_meta.retractions
 SELECT loaded.tenant_id, '{{ entity.name }}', loaded._key, loaded._revision FROM {{ loaded }}

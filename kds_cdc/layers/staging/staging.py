@@ -14,6 +14,7 @@ from kds_cdc.catalog.column_types import DOUBLE, Columns, ColumnType
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import LOAD_METADATA, types_of
 from kds_cdc.debezium import frames, order
+from kds_cdc.kitchen.curated_tables import TICKET
 from kds_cdc.layers.staging import added_columns, erased_values
 from kds_cdc.support import migration, sql, warehouse_tables
 from kds_cdc.support.batching import Job
@@ -104,6 +105,7 @@ def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load], exist
         session,
         "layers/staging/merge",
         entity=entity,
+        is_of_ticket=entity.name in TICKET,
         staging=entity.staging_table,
         loads=loads,
         values=lambda load, table: _values(session, load.columns, existing[table]),

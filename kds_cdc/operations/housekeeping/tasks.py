@@ -30,6 +30,13 @@ def _complete_erasures(context: TaskContext) -> None:
         context.counts.update(completion.counts)
 
 
+def _compact_warehouse(context: TaskContext) -> None:
+    warehouse = context.backends.warehouse
+    for database in () if context.dry_run else context.backends.state.tenants.by_database():
+        if warehouse.exists(database):
+            warehouse.compact(database)
+
+
 TASKS: dict[str, Callable[[TaskContext], None]] = {
     "landing": compaction.compact,
     "erasures": _complete_erasures,
@@ -39,6 +46,7 @@ TASKS: dict[str, Callable[[TaskContext], None]] = {
     "orphans": orphans.delete,
     "batches": batch_rows.archive,
     "index": index_rows.archive,
+    "warehouse": _compact_warehouse,
     "iceberg": iceberg.maintain,
     "audit": audit.look_for_lost_objects,
 }

@@ -6,15 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 from filelock import FileLock
+from tenacity import Retrying, retry_if_exception
 
 from kds_cdc.backends.warehouse import SCHEMAS, Session, Warehouse
-from kds_cdc.backends.warehouse.duckdb.sessions import ROW_GROUP_ROWS, Reader, Writer
+from kds_cdc.backends.warehouse.duckdb.sessions import LARGE_ROW_GROUP, SMALL_ROW_GROUP, Reader, Writer
 from kds_cdc.errors import UnavailableError, WarehouseMemoryError
 
 _CONFIG: dict[str, Any] = {
@@ -25,18 +27,19 @@ _CONFIG: dict[str, Any] = {
 _WRITER_CONFIG: dict[str, Any] = _CONFIG | {
     "threads": min(os.cpu_count() or 1, 4),  # each needs its own share of the memory
     "arrow_large_buffer_size": True,  # or the text of one fetch could not pass 2 GB
-    "max_vacuum_tasks": 0,
 }
 _FIRST_MEMORY_BYTES = 320_000_000
 """Past its limit DuckDB spills to disk, but each operator must hold 2,048 rows at once, however long they are."""
-_KEPT_SECONDS = 2
+_KEPT_SECONDS = 3
+_MERGES_IN_SWEEP, _MERGES_IN_HOUSEKEEPING = 4, 100
+"""The most for each table and checkpoint. A tenant's removal can leave many row groups to merge."""
 
 
 class _Kept:
     """An open database, which is closed when a session fails, or ends after `seconds`."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._stack = seconds, ExitStack()
+    def __init__(self, seconds: float, *, is_backlog: bool = False) -> None:
+        self._seconds, self._stack, self.is_backlog = seconds, ExitStack(), is_backlog
         self._database: str | None = None
 
     @contextmanager
@@ -84,6 +87,19 @@ class DuckDB(Warehouse):
 
     def wipe_deleted(self, database: str, tables: Collection[str]) -> None:
         """DuckDB leaves freed blocks as they are, so the whole database is copied to a new file."""
+        self._with_enough_memory(partial(self._copy, database))
+
+    def compact(self, database: str) -> None:
+        """Every statement pays a little for each row group, so the sweeps' small ones are merged into large ones."""
+        self._with_enough_memory(partial(self._merge_row_groups, database))
+
+    def _with_enough_memory(self, work: Callable[[], None]) -> None:
+        def has_got_more(error: BaseException) -> bool:
+            return isinstance(error, WarehouseMemoryError) and self.allow_more_memory()
+
+        Retrying(retry=retry_if_exception(has_got_more), reraise=True)(work)
+
+    def _copy(self, database: str) -> None:
         file = self._file(database)
         draft = file.with_suffix(".draft")
         with self._open(database) as connection:
@@ -93,27 +109,22 @@ class DuckDB(Warehouse):
             shutil.rmtree(f"{file}.tmp", ignore_errors=True)  # what a killed worker had spilled
             session.execute("CHECKPOINT warehouse")  # its log must not be replayed on the new file
             session.attach(draft, "draft")
-            while not self._has_copied(session):
-                session.execute("DETACH draft")
-                draft.unlink()
-                session.execute(f"SET memory_limit = '{self._memory_bytes}B'")
-                session.attach(draft, "draft")
+            session.execute("COPY FROM DATABASE warehouse TO draft")
             session.execute("DETACH draft")
             shutil.copymode(file, draft)
             draft.replace(file)
 
-    def _has_copied(self, session: Session) -> bool:
-        try:
-            session.execute("COPY FROM DATABASE warehouse TO draft")
-        except WarehouseMemoryError:
-            if self.allow_more_memory():
-                return False
-            raise
-        return True
+    def _merge_row_groups(self, database: str) -> None:
+        with self._open(database, merges=_MERGES_IN_HOUSEKEEPING) as connection:
+            session = Writer(connection)
+            # DuckDB skips a checkpoint unless something has changed.
+            session.execute("CREATE OR REPLACE TABLE warehouse.kds_meta.compacting (unused INTEGER)")
+            session.execute("DROP TABLE warehouse.kds_meta.compacting")
+            session.execute("CHECKPOINT warehouse")
 
     @contextmanager
-    def kept_open(self) -> Iterator[None]:
-        with closing(_Kept(_KEPT_SECONDS)) as self._thread.kept:
+    def kept_open(self, *, is_backlog: bool = False) -> Iterator[None]:
+        with closing(_Kept(_KEPT_SECONDS, is_backlog=is_backlog)) as self._thread.kept:
             try:
                 yield
             finally:
@@ -122,8 +133,10 @@ class DuckDB(Warehouse):
     @contextmanager
     def write(self, database: str) -> Iterator[Session]:
         kept = getattr(self._thread, "kept", None) or _Kept(0)
-        with kept.connection(database, self._open) as connection:
+        rows, merges = (LARGE_ROW_GROUP, 0) if kept.is_backlog else (SMALL_ROW_GROUP, _MERGES_IN_SWEEP)
+        with kept.connection(database, partial(self._open, row_group=rows, merges=merges)) as connection:
             session = Writer(connection, has_long_rows=self._memory_bytes > _FIRST_MEMORY_BYTES)
+            session.locates_first = not kept.is_backlog
             session.execute("USE warehouse")
             yield session
 
@@ -135,8 +148,9 @@ class DuckDB(Warehouse):
             yield session
 
     @contextmanager
-    def _open(self, database: str) -> Iterator[Connection]:
-        config = _WRITER_CONFIG | {"memory_limit": f"{self._memory_bytes}B"}
+    def _open(self, database: str, row_group: int = LARGE_ROW_GROUP, merges: int = 0) -> Iterator[Connection]:
+        """At each checkpoint, DuckDB merges neighbouring row groups whose rows fit in fewer of the given size."""
+        config: dict[str, Any] = _WRITER_CONFIG | {"memory_limit": f"{self._memory_bytes}B", "max_vacuum_tasks": merges}
         with self._turn(database), closing(duckdb.connect(config=config)) as connection:
             session, file = Writer(connection), self._file(database)
             if not file.exists():  # a file whose creation was cut short could never be opened
@@ -147,14 +161,10 @@ class DuckDB(Warehouse):
                 draft.rename(file)
             # First, because attaching replays the write-ahead log, which can spill.
             session.execute(f"SET temp_directory = {session.literal(f'{file}.tmp')}")
-            session.attach(file, "warehouse")
+            session.attach(file, "warehouse", row_group=row_group)
             for schema in SCHEMAS:
                 session.execute(f"CREATE SCHEMA IF NOT EXISTS warehouse.{schema}")
-            rows = session.size()
             yield connection
-            # Merging row groups rewrites them, which only small additions call for. It would slow a backlog by a fifth.
-            if 0 < session.size() - rows < ROW_GROUP_ROWS:
-                session.execute("RESET max_vacuum_tasks")
 
     def _file(self, database: str) -> Path:
         return self.folder / f"{database}.duckdb"

@@ -18,8 +18,8 @@ from kds_cdc.errors import KdsError, StatementError, UnavailableError, Warehouse
 
 _FOREIGN_LOCK_SECONDS = 60
 """How long a sweep waits for a program that has opened the file without our lock, such as DuckDB's own shell."""
-ROW_GROUP_ROWS = 16_384
-"""Each session ends by rewriting the row groups that it changed. At 122,880 rows that was half of staging's time."""
+SMALL_ROW_GROUP, LARGE_ROW_GROUP = 8_192, 122_880
+"""In rows. Each sweep adds a row group to each table, and merging it with the last one rewrites both."""
 _FETCH_ROWS = 2_048
 _ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException, duckdb.IOException)
 """Errors whose text never quotes a row."""
@@ -31,8 +31,8 @@ class Writer(Session):
     def __init__(self, connection: duckdb.DuckDBPyConnection, *, has_long_rows: bool = False) -> None:
         self._connection, self._has_long_rows = connection, has_long_rows
 
-    def attach(self, file: Path, name: str, *, read_only: bool = False) -> None:
-        options = "TYPE duckdb, READ_ONLY" if read_only else f"TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP_ROWS}"
+    def attach(self, file: Path, name: str, *, read_only: bool = False, row_group: int = LARGE_ROW_GROUP) -> None:
+        options = "TYPE duckdb, READ_ONLY" if read_only else f"TYPE duckdb, ROW_GROUP_SIZE {row_group}"
         patiently = Retrying(
             retry=retry_if_exception(lambda error: "Could not set lock" in str(error)),
             wait=wait_fixed(0.1),
@@ -41,10 +41,6 @@ class Writer(Session):
         )
         with self._translated():
             patiently(self._connection.execute, f"ATTACH {self.literal(str(file))} AS {name} ({options})")
-
-    def size(self) -> int:
-        """The rows of all tables, with the deleted ones that still take space."""
-        return int(self.rows("SELECT SUM(estimated_size) FROM duckdb_tables() WHERE NOT temporary")[0][0] or 0)
 
     def execute(self, sql: str) -> None:
         with self._translated():
