@@ -1,159 +1,129 @@
 """Each change's `before` image must be what the version before it left. If it is not, an event was lost between them.
 
-Binlog positions have holes, so this is the only sign of a loss that the stream itself gives.
+Binlog positions have holes, so this is the only sign of a loss that the stream itself gives. Nearly every `before`
+image has the very bytes of the last `after` image, so a first reading of RAW compares only hashes. A second reading
+decodes the rows that the hashes leave in doubt.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import lru_cache
-from itertools import chain, groupby
-from typing import Any, NamedTuple
 
-import msgspec
 import polars as pl
 
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import id_at, now
 from kds_cdc.catalog.entities import Entity
-from kds_cdc.debezium import events, order
-from kds_cdc.debezium.envelope import Envelope, read_envelope
-from kds_cdc.debezium.events import CREATE, DELETE, SNAPSHOT
+from kds_cdc.debezium.events import BODY, CREATE, DELETE
+from kds_cdc.debezium.order import ORDER_COLUMNS
 from kds_cdc.layers.tenant_raw.going_back import RETAINED_FROM
-from kds_cdc.layers.tenant_raw.raw_format import distinct_versions, oldest_first
 from kds_cdc.operations.common import tenant_raw
-from kds_cdc.operations.proof.checks.result import Fault, Findings
-from kds_cdc.operations.proof.drift import is_same_json
+from kds_cdc.operations.proof.checks import row_histories
+from kds_cdc.operations.proof.checks.result import Findings
 from kds_cdc.operations.proof.spool import buckets_for, spool
 from kds_cdc.support import redacting
 from kds_cdc.support.erased_rows import ErasedRows
 
-_COLUMNS = (
-    "tenant_id",
-    "table",
-    "key",
-    "kind",
-    "revision",
-    "current",
-    "sequence",
-    *order.ORDER_COLUMNS,
-    "is_repair",
-    "head",
-    "tail",
-)
-_decode_image = msgspec.json.Decoder(dict[str, Any]).decode
+_FACTS = ("tenant_id", "table", "key", "kind", "revision", "current", "sequence", *ORDER_COLUMNS, "landing_id")
+_HASHED_PER_WHOLE = 10
+"""This many records with hashes take no more memory than one with its body."""
+_BEFORE, _AFTER, _SOURCE = '{"before":', ',"after":', ',"source":{'
 
 
-class _Version(NamedTuple):
-    key: str
-    place: int
-    op: str
-    tenant_id: str
-    position: str
-    source_ms: int | None
-    is_repair: bool
-    head: bytes
-    envelope: Envelope
+@dataclass
+class _Doubtful:
+    """The rows that must be decoded: their keys' hashes in order, and where and how many their records are."""
+
+    keys: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.UInt64))
+    tenant_ids: set[str] = field(default_factory=set)
+    records: int = 0
+
+    def add(self, hashed: pl.DataFrame) -> None:
+        self.keys = pl.concat([self.keys, hashed["key"].unique()]).sort()
+        self.tenant_ids.update(hashed["tenant_id"].unique())
+        self.records += hashed.height
+
+    def among(self, records: pl.DataFrame) -> pl.DataFrame:
+        keys = records["key"].hash()
+        is_doubtful = self.keys.search_sorted(keys, "left") < self.keys.search_sorted(keys, "right")
+        return records.select(*_FACTS, *BODY).filter(is_doubtful)
 
 
 def before_images_follow(backends: Backends, since: datetime | None) -> Findings:
-    """A row's history can be spread over tenants, so all of a table's records are regrouped by key."""
-    baselines, found = backends.state.landing.baseline_ids(), Findings()
-    # Retention leaves gaps of its own.
-    is_repair = pl.col("landing_id").is_in(baselines) | (pl.col("landing_id") < _whole_from(backends))
-    erased = ErasedRows(backends)
+    found, counts, erased = Findings(), tenant_raw.counts(backends, since), ErasedRows(backends)
     truncated = dict(backends.state.index.truncations().select("table", "source_ms").rows())
-    rows = dict.fromkeys(backends.catalog.entities, 0)
-    for batch in (batch for some in tenant_raw.kept(backends, since) for batch in some):
-        rows = {name: count + batch.counts.get(name, 0) for name, count in rows.items()}
     for entity in backends.catalog.entities.values():
-        with spool(buckets_for(rows[entity.name])) as spooled:
-            for records in tenant_raw.records(backends, entity, since):
-                # Housekeeping may have redacted a row's earlier versions, and not yet its later ones.
-                placed = redacting.redacted(erased, records.filter(pl.col("file").is_not_null()))
-                spooled.add(placed.with_columns(is_repair=is_repair).select(_COLUMNS), "key")
-            # A message that is held is not lost, and `status` already points to it.
-            incomplete = list(backends.state.held.row_keys(entity.name).values())
-            for records in spooled:
-                comparable = records.filter(pl.col("key").is_duplicated(), ~pl.col("key").is_in(incomplete))
-                histories = groupby(_versions(comparable), lambda version: version.key)
-                breaks = (_breaks(entity, history, truncated.get(entity.name), found) for _, history in histories)
-                found.add(chain.from_iterable(breaks))
+        doubtful = _Doubtful()
+        pieces = _comparable(backends, entity, tenant_raw.records(backends, entity, since, _hashed))
+        by_hash = (piece.with_columns(pl.col("key").hash()) for piece in pieces)  # numbers sort faster than text
+        for hashed in _by_key(by_hash, counts[entity.name] // _HASHED_PER_WHOLE):
+            changes = row_histories.in_order(hashed).with_columns(follows=_plainly_follows()).filter("must_follow")
+            found.checked += changes.height
+            doubtful.add(hashed.join(changes.filter(~pl.col("follows")), on="key", how="semi"))
+        pieces = tenant_raw.records(backends, entity, since, doubtful.among, doubtful.tenant_ids)
+        # Housekeeping may have redacted a row's earlier versions, and not yet its later ones.
+        pieces = (redacting.redacted(erased, piece) for piece in _comparable(backends, entity, pieces))
+        for records in _by_key(pieces, doubtful.records):
+            found.add(row_histories.gaps(entity, records, truncated.get(entity.name)))
     return found
+
+
+def _hashed(records: pl.DataFrame) -> pl.DataFrame:
+    """A hash of each row image in place of the body, or NULL if the body is not laid out as Debezium writes it.
+
+    Quotes inside a JSON string are escaped, so `_AFTER` can only be a member's name. If it occurs once, it is the
+    envelope's. A column named `source` may cut the `after` image short, but then it equals no `before` image.
+    """
+    text = pl.col("text").str
+    bounds = records.with_columns(text=pl.col("tail").cast(pl.String)).with_columns(
+        is_usual=text.starts_with(_BEFORE) & (text.count_matches(_AFTER, literal=True) == 1),
+        before_end=text.find(_AFTER, literal=True).cast(pl.Int64),
+        after_end=text.find(_SOURCE, literal=True).cast(pl.Int64),
+    )
+
+    def between(start: pl.Expr, end: str) -> pl.Expr:
+        return pl.when("is_usual", pl.col(end) > start).then(
+            pl.col("tail").bin.slice(start, (pl.col(end) - start).clip(0)).hash()
+        )
+
+    before, after = (
+        between(pl.lit(len(_BEFORE)), "before_end"),
+        between(pl.col("before_end") + len(_AFTER), "after_end"),
+    )
+    return bounds.select(*_FACTS, before=before, after=after)
+
+
+def _plainly_follows() -> pl.Expr:
+    """Over hashed versions in their order. Whatever this accepts, `row_histories` would accept too."""
+    is_create, is_after_delete = pl.col("op") == CREATE, pl.col("op").shift() == DELETE
+    has_same_image = ~is_after_delete & (pl.col("before") == pl.col("after").shift()).fill_null(False)
+    return pl.col("is_repair").shift() | pl.when(is_create).then(is_after_delete).otherwise(has_same_image)
+
+
+def _comparable(backends: Backends, entity: Entity, pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The records that have a binlog position, with `is_repair`."""
+    state, landing_id = backends.state, pl.col("landing_id")
+    # Retention leaves gaps of its own.
+    is_repair = landing_id.is_in(state.landing.baseline_ids()) | (landing_id < _whole_from(backends))
+    # A message that is held is not lost, and `status` already points to it.
+    is_incomplete = pl.col("key").is_in(list(state.held.row_keys(entity.name).values()))
+    for piece in pieces:
+        yield (
+            piece.filter(pl.col("file").is_not_null(), ~is_incomplete)
+            .with_columns(is_repair=is_repair)
+            .drop(landing_id)
+        )
+
+
+def _by_key(pieces: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """A row's history can be spread over tenants, so all of a table's records are regrouped by key."""
+    with spool(buckets_for(rows)) as spooled:
+        for piece in pieces:
+            spooled.add(piece, "key")
+        yield from spooled
 
 
 def _whole_from(backends: Backends) -> str:
     """A state store that was rebuilt has no note of how far retention had got."""
     hour, days = backends.state.notes.get(RETAINED_FROM, ""), backends.settings.raw_days
     return f"{hour}z" if hour else "" if days is None else id_at(now() - timedelta(days=days))
-
-
-def _versions(records: pl.DataFrame) -> Iterator[_Version]:
-    ordered = oldest_first(distinct_versions(records)).filter(pl.col("place") >= 0)
-    facts = ordered.select("key", "place", "op", "tenant_id", order.position(), "source_ms", "is_repair").iter_rows()
-    for own, (head, tail) in zip(facts, events.heads_and_tails(ordered), strict=True):
-        yield _Version._make((*own, head, read_envelope(head, tail)))
-
-
-def _breaks(entity: Entity, history: Iterator[_Version], truncated_ms: int | None, tally: Findings) -> Iterator[Fault]:
-    """A compressed transaction's events share one place, and one that repeats another is not kept. So a change may
-    follow any version at its own place or the one before. A snapshot row's place is only approximate, so it adds to
-    the versions that may be followed, and replaces none.
-    """
-    earlier: list[_Version] = []
-    for _, at_one_place in groupby(history, lambda version: version.place):
-        group = list(at_one_place)
-        changes = [version for version in group if version.op != SNAPSHOT]
-        for change in changes if earlier else ():
-            if not change.is_repair:
-                tally.checked += 1
-                candidates = earlier + [version for version in group if version is not change]
-                if not any(_follows(change, version, truncated_ms) for version in candidates):
-                    yield Fault(change.tenant_id, f"{entity.name} {change.key}", _describe(change, earlier[-1]))
-        earlier = group if changes else earlier + group
-
-
-def _follows(change: _Version, previous: _Version, truncated_ms: int | None) -> bool:
-    if previous.is_repair:  # the gap is known, and an extract does not spell values as the connector does
-        return True
-    if change.op == CREATE:
-        return previous.op == DELETE or (truncated_ms or -1) >= (previous.source_ms or 0)
-    if previous.op == DELETE:
-        return False
-    if change.op != change.envelope.op:  # a delete without the row's values, which borrows another version's message
-        return True
-    if previous.op == SNAPSHOT and not _differing(change, change.envelope.after, previous):
-        return True  # the snapshot was read after this change
-    return change.envelope.before == previous.envelope.after or not _differing(change, change.envelope.before, previous)
-
-
-def _differing(change: _Version, image: msgspec.Raw, previous: _Version) -> list[str]:
-    """Across a schema change, only the columns that kept their definition can be compared."""
-    try:
-        ours, theirs = _decode_image(image), _decode_image(previous.envelope.after)
-    except msgspec.DecodeError:  # no image, so nothing to go by
-        return []
-    new, old = (_fields(one.head, bytes(one.envelope.schema)) for one in (change, previous))
-    comparable = (name for name in ours if name in theirs and new.get(name) == old.get(name))
-    return [name for name in comparable if ours[name] != theirs[name] and not _is_respaced(ours[name], theirs[name])]
-
-
-def _is_respaced(one: Any, other: Any) -> bool:
-    """A snapshot and the binlog space a JSON column differently."""
-    return isinstance(one, str) and isinstance(other, str) and is_same_json(one, other)
-
-
-@lru_cache(maxsize=64)
-def _fields(head: bytes, schema: bytes) -> dict[str, Any]:
-    block = (msgspec.json.decode(schema) if schema else _decode_image(head + b"0}")["schema"] if head else None) or {}
-    images = [part for part in block.get("fields", []) if part.get("field") in ("before", "after")]
-    return {part.get("field"): part for image in images for part in image.get("fields", [])}
-
-
-def _describe(change: _Version, previous: _Version) -> str:
-    if change.op == CREATE:
-        lost = "its delete"
-    elif previous.op == DELETE:
-        lost = "its insert"
-    else:
-        lost = f"a change to {', '.join(_differing(change, change.envelope.before, previous))}"
-    return f"lacks {lost} between {previous.position} and {change.position}"
