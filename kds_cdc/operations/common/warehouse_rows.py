@@ -1,4 +1,4 @@
-"""Reading the warehouse a page at a time. Each page has its own session, so that sweeps get their turns."""
+"""Reading the warehouse a page at a time. A session ends after a few pages, so that sweeps need not wait long."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
@@ -14,6 +14,8 @@ from kds_cdc.support.batching import within
 from kds_cdc.support.warehouse_tables import FORMAT
 
 PAGE_ROWS = 25_000
+_PAGES_PER_SESSION = 4
+"""Opening DuckDB takes longer than reading a page from it."""
 
 
 def databases(backends: Backends, tenant_ids: Collection[str] | None = None) -> dict[str, list[str]]:
@@ -59,10 +61,10 @@ def pages(
             counts = session.rows(f"SELECT tenant_id, COUNT(*) {source}{own} GROUP BY 1 ORDER BY 1") if present else []
             conditions = list(_page_conditions(session, counts, key))
         columns = {name: type_ for name, type_ in present.items() if name.lower() in names}
-        for condition in conditions:
+        for some in within(conditions, _PAGES_PER_SESSION, lambda _: 1):
             with backends.warehouse.read(database) as session:
-                page = _frame(session, columns, f"{source} AND {condition}")
-            yield page
+                read = [_frame(session, columns, f"{source} AND {condition}") for condition in some]
+            yield from read
 
 
 def _page_conditions(session: Session, counts: Sequence[Sequence[Any]], key: str) -> Iterator[str]:
