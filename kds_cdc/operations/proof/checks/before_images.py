@@ -74,23 +74,11 @@ def _hashed(records: pl.DataFrame) -> pl.DataFrame:
     Quotes inside a JSON string are escaped, so `_AFTER` can only be a member's name. If it occurs once, it is the
     envelope's. A column named `source` may cut the `after` image short, but then it equals no `before` image.
     """
-    text = pl.col("text").str
-    bounds = records.with_columns(text=pl.col("tail").cast(pl.String)).with_columns(
-        is_usual=text.starts_with(_BEFORE) & (text.count_matches(_AFTER, literal=True) == 1),
-        before_end=text.find(_AFTER, literal=True).cast(pl.Int64),
-        after_end=text.find(_SOURCE, literal=True).cast(pl.Int64),
-    )
-
-    def between(start: pl.Expr, end: str) -> pl.Expr:
-        return pl.when("is_usual", pl.col(end) > start).then(
-            pl.col("tail").bin.slice(start, (pl.col(end) - start).clip(0)).hash()
-        )
-
-    before, after = (
-        between(pl.lit(len(_BEFORE)), "before_end"),
-        between(pl.col("before_end") + len(_AFTER), "after_end"),
-    )
-    return bounds.select(*_FACTS, before=before, after=after)
+    text, parts = pl.col("tail").cast(pl.String).str, pl.col("parts").list
+    split = records.with_columns(parts=text.split(_AFTER))
+    if_usual = pl.when(pl.col("tail").bin.starts_with(_BEFORE.encode()), parts.len() == 2)
+    before, after = parts.first().str.slice(len(_BEFORE)), parts.last().str.split(_SOURCE).list.first()
+    return split.select(*_FACTS, before=if_usual.then(before.hash()), after=if_usual.then(after.hash()))
 
 
 def _plainly_follows() -> pl.Expr:

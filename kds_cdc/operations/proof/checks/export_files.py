@@ -55,7 +55,7 @@ def read(store: ObjectStore, keys: list[str], into: DayDigests) -> Problems:
     problems, decoded = Problems(), list[tuple[Day, pa.Table]]()
     for key, data in zip(keys, files, strict=True):
         try:
-            decoded.append((_day(key), pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)))
+            decoded.append((_day(key), pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(use_threads=False)))
         except (pa.ArrowException, OSError):
             problems[_day(key)] = _DAMAGED
     for _, alike in groupby(decoded, lambda file: file[1].schema):
