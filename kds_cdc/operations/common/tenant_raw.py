@@ -1,10 +1,9 @@
 """Reading tenant RAW as a whole, a memory-sized piece at a time."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from itertools import chain
+from itertools import chain, pairwise
 
 import polars as pl
 
@@ -12,16 +11,15 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.objects.runs import WORKERS
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.batches import Batch, Layer, Window
-from kds_cdc.catalog.entities import Entity
 from kds_cdc.layers.tenant_raw import raw_format
 from kds_cdc.scheduling.replay_sources import in_groups, in_window
 from kds_cdc.support import stored_files
 from kds_cdc.support.batching import within
 
-_PIECE_BYTES = 24 << 20
+_PIECE_BYTES = 16 << 20
 _PART_BYTES = 1 << 20
-"""Of compressed files. Larger parts are slower, since they leave the processor's cache and need fresh memory."""
-_FILE_OVERHEAD = 20_000
+"""Of compressed files. Larger parts are slower to decode, since they leave the processor's cache."""
+_FILE_OVERHEAD = 2_000
 
 
 def kept(
@@ -33,39 +31,34 @@ def kept(
         yield in_window(backends.state.batches.kept(Layer.TENANT_RAW, some), Window(since) if since else None)
 
 
-def counts(backends: Backends, since: datetime | None) -> Counter[str]:
-    """How many records each entity has."""
-    total = Counter[str]()
-    for batch in chain.from_iterable(kept(backends, since)):
-        total.update(batch.counts)
-    return total
-
-
 def records(
     backends: Backends,
-    entity: Entity,
-    since: datetime | None,
     reduce: Callable[[pl.DataFrame], pl.DataFrame],
+    since: datetime | None,
+    tables: Collection[str],
     tenant_ids: Collection[str] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """What `reduce` keeps of the records. It runs in other threads, on a few files at a time.
+    """What `reduce` keeps of the records. It runs in other threads, on a few files at a time."""
 
-    Records from an earlier declaration of the entity have other keys, and are left out.
-    """
-    declared = backends.state.declarations.all().get(entity.name)
-    batches = chain.from_iterable(kept(backends, since, tenant_ids))
-    files = (file for batch in batches for file in _files(backends, batch, entity))
-    current = (file for file in files if not declared or lake.partition(file[0], "batch_id") > declared.since)
-    for piece in within(current, _PIECE_BYTES, lambda file: file[1]):
-        parts = within(backends.lake.get([key for key, _ in piece]), _PART_BYTES, len)
-        with ThreadPoolExecutor(WORKERS) as pool:
-            reduced = pl.concat(pool.map(lambda part: reduce(raw_format.decode(part)), parts), how="diagonal")
-        yield reduced
+    def reduced(files: list[bytes]) -> pl.DataFrame:
+        return reduce(raw_format.decode(files))
+
+    pieces = within(_files(backends, since, tables, tenant_ids), _PIECE_BYTES, lambda file: file[1] + _FILE_OVERHEAD)
+    fetched = (backends.lake.get([key for key, _ in piece]) for piece in pieces)
+    with ThreadPoolExecutor(WORKERS) as pool:
+        started = (pool.map(reduced, within(files, _PART_BYTES, len)) for files in fetched)
+        for parts, _next in pairwise(chain(started, [iter(())])):  # the next piece is decoded while this one is used
+            yield pl.concat(parts, how="diagonal")
 
 
-def _files(backends: Backends, batch: Batch, entity: Entity) -> list[tuple[str, int]]:
-    """Each key, with roughly what the file takes in memory."""
-    if not (rows := batch.counts.get(entity.name)):
-        return []
-    keys = [key for key in stored_files.of(backends.lake, [batch]) if lake.partition(key, "entity") == entity.name]
-    return [(key, batch.bytes * rows // max(batch.rows, 1) // len(keys) + _FILE_OVERHEAD) for key in keys]
+def _files(
+    backends: Backends, since: datetime | None, tables: Collection[str], tenant_ids: Collection[str] | None
+) -> Iterator[tuple[str, int]]:
+    """Each key with its size. Files from an earlier declaration of a table key its rows otherwise, and are left out."""
+    declared = backends.state.declarations.all()
+    for batch in chain.from_iterable(kept(backends, since, tenant_ids)):
+        wanted = {table for table in tables if batch.counts.get(table)}
+        for key, size in stored_files.of(backends.lake, [batch] if wanted else []).items():
+            table = lake.partition(key, "entity")
+            if table in wanted and (table not in declared or lake.partition(key, "batch_id") > declared[table].since):
+                yield key, size

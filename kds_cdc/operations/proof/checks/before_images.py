@@ -13,7 +13,6 @@ import polars as pl
 
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import id_at, now
-from kds_cdc.catalog.entities import Entity
 from kds_cdc.debezium.events import BODY, CREATE, DELETE
 from kds_cdc.debezium.order import ORDER_COLUMNS
 from kds_cdc.layers.tenant_raw.going_back import RETAINED_FROM
@@ -25,6 +24,7 @@ from kds_cdc.support import redacting
 from kds_cdc.support.erased_rows import ErasedRows
 
 _FACTS = ("tenant_id", "table", "key", "kind", "revision", "current", "sequence", *ORDER_COLUMNS, "landing_id")
+_ROW_ID = pl.struct("table", "key").hash().alias("row_id")
 _HASHED_PER_WHOLE = 10
 """This many records with hashes take no more memory than one with its body."""
 _BEFORE, _AFTER, _SOURCE = '{"before":', ',"after":', ',"source":{'
@@ -32,39 +32,41 @@ _BEFORE, _AFTER, _SOURCE = '{"before":', ',"after":', ',"source":{'
 
 @dataclass
 class _Doubtful:
-    """The rows that must be decoded: their keys' hashes in order, and where and how many their records are."""
+    """The rows that must be decoded, and where and how many their records are."""
 
-    keys: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.UInt64))
+    row_ids: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.UInt64))
+    """Sorted."""
+    tables: set[str] = field(default_factory=set)
     tenant_ids: set[str] = field(default_factory=set)
     records: int = 0
 
-    def add(self, hashed: pl.DataFrame) -> None:
-        self.keys = pl.concat([self.keys, hashed["key"].unique()]).sort()
-        self.tenant_ids.update(hashed["tenant_id"].unique())
-        self.records += hashed.height
+    def add(self, records: pl.DataFrame) -> None:
+        self.row_ids = pl.concat([self.row_ids, records["row_id"].unique()]).sort()
+        self.tables.update(records["table"].unique())
+        self.tenant_ids.update(records["tenant_id"].unique())
+        self.records += records.height
 
     def among(self, records: pl.DataFrame) -> pl.DataFrame:
-        keys = records["key"].hash()
-        is_doubtful = self.keys.search_sorted(keys, "left") < self.keys.search_sorted(keys, "right")
+        row_ids = records.select(_ROW_ID).to_series()
+        is_doubtful = self.row_ids.search_sorted(row_ids, "left") < self.row_ids.search_sorted(row_ids, "right")
         return records.select(*_FACTS, *BODY).filter(is_doubtful)
 
 
 def before_images_follow(backends: Backends, since: datetime | None) -> Findings:
-    found, counts, erased = Findings(), tenant_raw.counts(backends, since), ErasedRows(backends)
+    found, doubtful, erased = Findings(), _Doubtful(), ErasedRows(backends)
+    count = sum(batch.rows for some in tenant_raw.kept(backends, since) for batch in some)
+    pieces = _comparable(backends, tenant_raw.records(backends, _hashed, since, backends.catalog.entities))
+    for records in _by_row((piece.drop("key") for piece in pieces), count // _HASHED_PER_WHOLE):
+        versions = row_histories.in_order(records.with_columns(table="row_id", key="row_id"))  # numbers sort faster
+        found.checked += int(versions["must_follow"].sum())
+        doubtful.add(records.join(versions.filter("must_follow", ~_plainly_follows()), on="row_id", how="semi"))
+
     truncated = dict(backends.state.index.truncations().select("table", "source_ms").rows())
-    for entity in backends.catalog.entities.values():
-        doubtful = _Doubtful()
-        pieces = _comparable(backends, entity, tenant_raw.records(backends, entity, since, _hashed))
-        by_hash = (piece.with_columns(pl.col("key").hash()) for piece in pieces)  # numbers sort faster than text
-        for hashed in _by_key(by_hash, counts[entity.name] // _HASHED_PER_WHOLE):
-            changes = row_histories.in_order(hashed).with_columns(follows=_plainly_follows()).filter("must_follow")
-            found.checked += changes.height
-            doubtful.add(hashed.join(changes.filter(~pl.col("follows")), on="key", how="semi"))
-        pieces = tenant_raw.records(backends, entity, since, doubtful.among, doubtful.tenant_ids)
-        # Housekeeping may have redacted a row's earlier versions, and not yet its later ones.
-        pieces = (redacting.redacted(erased, piece) for piece in _comparable(backends, entity, pieces))
-        for records in _by_key(pieces, doubtful.records):
-            found.add(row_histories.gaps(entity, records, truncated.get(entity.name)))
+    pieces = tenant_raw.records(backends, doubtful.among, since, doubtful.tables, doubtful.tenant_ids)
+    # Housekeeping may have redacted a row's earlier versions, and not yet its later ones.
+    pieces = (redacting.redacted(erased, piece) for piece in _comparable(backends, pieces))
+    for records in _by_row(pieces, doubtful.records):
+        found.add(row_histories.gaps(records, truncated))
     return found
 
 
@@ -88,26 +90,24 @@ def _plainly_follows() -> pl.Expr:
     return pl.col("is_repair").shift() | pl.when(is_create).then(is_after_delete).otherwise(has_same_image)
 
 
-def _comparable(backends: Backends, entity: Entity, pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The records that have a binlog position, with `is_repair`."""
+def _comparable(backends: Backends, pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The records that have a binlog position, with `row_id` and `is_repair`."""
     state, landing_id = backends.state, pl.col("landing_id")
     # Retention leaves gaps of its own.
     is_repair = landing_id.is_in(state.landing.baseline_ids()) | (landing_id < _whole_from(backends))
     # A message that is held is not lost, and `status` already points to it.
-    is_incomplete = pl.col("key").is_in(list(state.held.row_keys(entity.name).values()))
+    held = [(table, key) for table in backends.catalog.entities for key in state.held.row_keys(table).values()]
+    incomplete = pl.DataFrame(held, {"table": pl.String, "key": pl.String}, orient="row").select(_ROW_ID)
     for piece in pieces:
-        yield (
-            piece.filter(pl.col("file").is_not_null(), ~is_incomplete)
-            .with_columns(is_repair=is_repair)
-            .drop(landing_id)
-        )
+        placed = piece.filter(pl.col("file").is_not_null()).with_columns(_ROW_ID, is_repair=is_repair)
+        yield placed.drop(landing_id).join(incomplete, on="row_id", how="anti")
 
 
-def _by_key(pieces: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """A row's history can be spread over tenants, so all of a table's records are regrouped by key."""
-    with spool(buckets_for(rows)) as spooled:
+def _by_row(pieces: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
+    """A row's history can be spread over tenants, so all `count` records are regrouped on disk."""
+    with spool(buckets_for(count)) as spooled:
         for piece in pieces:
-            spooled.add(piece, "key")
+            spooled.add(piece, "row_id")
         yield from spooled
 
 

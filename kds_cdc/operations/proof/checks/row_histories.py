@@ -1,6 +1,6 @@
 """Finds the gaps in rows' histories, by decoding each version and comparing its values with the one before."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
-from kds_cdc.catalog.entities import Entity
+from kds_cdc.backends.objects.runs import starts
 from kds_cdc.debezium import events, order
 from kds_cdc.debezium.envelope import Envelope, read_envelope
 from kds_cdc.debezium.events import CREATE, DELETE, SNAPSHOT
@@ -20,6 +20,7 @@ _decode_image = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class _Version(NamedTuple):
+    table: str
     key: str
     place: int
     op: str
@@ -39,23 +40,21 @@ def in_order(records: pl.DataFrame) -> pl.DataFrame:
     `is_repair`, which says that a gap is expected there.
     """
     versions = oldest_first(distinct_versions(records)).filter(pl.col("place") >= 0)
-    place_number = (pl.col("place") != pl.col("place").shift()).fill_null(True).cum_sum()
-    first_number = pl.when(pl.col("key").ne_missing(pl.col("key").shift())).then(place_number).forward_fill()
+    place_number = starts(["place"]).cum_sum()
+    first_number = pl.when(starts(["table", "key"])).then(place_number).forward_fill()
     is_change = (pl.col("op") != SNAPSHOT) & ~pl.col("is_repair")
     return versions.with_columns(must_follow=is_change & (place_number > first_number))
 
 
-def gaps(entity: Entity, records: pl.DataFrame, truncated_ms: int | None) -> Iterator[Fault]:
-    """`records` are all of some rows' records, with their bodies. `truncated_ms` is the table's last TRUNCATE."""
-    for key, history in groupby(_decoded(in_order(records)), lambda version: version.key):
-        for change, previous in _breaks(history, truncated_ms):
-            yield Fault(change.tenant_id, f"{entity.name} {key}", _describe(change, previous))
+def gaps(records: pl.DataFrame, truncated_ms: Mapping[str, int]) -> Iterator[Fault]:
+    """`records` are all of some rows' records, with their bodies. `truncated_ms` has each table's last TRUNCATE."""
+    for (table, key), history in groupby(_decoded(in_order(records)), lambda version: (version.table, version.key)):
+        for change, previous in _breaks(history, truncated_ms.get(table)):
+            yield Fault(change.tenant_id, f"{table} {key}", _describe(change, previous))
 
 
 def _decoded(versions: pl.DataFrame) -> Iterator[_Version]:
-    facts = versions.select(
-        "key", "place", "op", "tenant_id", order.position(), "source_ms", "is_repair", "must_follow"
-    )
+    facts = versions.with_columns(position=order.position()).select(_Version._fields[:-2])
     for own, (head, tail) in zip(facts.iter_rows(), events.heads_and_tails(versions), strict=True):
         yield _Version._make((*own, head, read_envelope(head, tail)))
 
