@@ -5,30 +5,31 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from kds_cdc.backends.objects import ObjectStore
-from kds_cdc.backends.warehouse import SCHEMAS, Result, Session, Table, catalog_type, quote
-from kds_cdc.backends.warehouse.bound_views import BoundViews
+from kds_cdc.backends.warehouse import SCHEMAS, Result, Table, catalog_type, quote
+from kds_cdc.backends.warehouse.bound_views import BoundViewsSession
 from kds_cdc.backends.warehouse.postgres import names
 from kds_cdc.backends.warehouse.postgres.blockers import Blockers
 from kds_cdc.backends.warehouse.postgres.connection import Connection
 from kds_cdc.backends.warehouse.postgres.names import LONG_NAMES
 from kds_cdc.backends.warehouse.postgres.planning import Planner
+from kds_cdc.backends.warehouse.postgres.views import Views
 from kds_cdc.catalog.column_types import Columns, ColumnType
 from kds_cdc.errors import InputError
 
 _MUTEX = "kds_meta.writer_lock"
-"""A table, because any login may take an advisory lock."""
+"""Writers lock this table. An advisory lock would not do, since any login can take one and block the pipeline."""
 _OLDEST_VERSION = 14
 _NAME = r'(?:\w+|"(?:[^"]|"")+")'
-_NEEDS_IT_ALONE = re.compile(rf"(?:(?:ALTER|DROP) (?:TABLE|VIEW)|CREATE OR REPLACE VIEW) ({_NAME}\.{_NAME})")
+_NEEDS_EXCLUSIVE_LOCK = re.compile(rf"(?:(?:ALTER|DROP) (?:TABLE|VIEW)|CREATE OR REPLACE VIEW) ({_NAME}\.{_NAME})")
 
 
-class Writer(Session):
+class Writer(BoundViewsSession):
     has_users = True
     has_barrier_views = True
 
     def __init__(self, connection: Connection, grace_seconds: float = 0) -> None:
         self._connection, self._planner = connection, Planner(connection)
-        self._blockers, self._views = Blockers(connection, grace_seconds), _Views(self)
+        self._blockers, self._views = Blockers(connection, grace_seconds), Views(self)
 
     def prepare(self) -> None:
         """Create the schemas and the writers' lock, unless they are there."""
@@ -51,15 +52,15 @@ class Writer(Session):
 
     def execute(self, sql: str) -> None:
         sql = names.with_stored(sql)
-        if changed := _NEEDS_IT_ALONE.match(sql):
-            self._blockers.run_alone(sql, self.literal(changed[1]))
+        if changed := _NEEDS_EXCLUSIVE_LOCK.match(sql):
+            self._blockers.run_exclusively(sql, self.literal(changed[1]))
         else:
             self._planner.run(sql)
 
     def query(self, sql: str) -> Result:
         cursor = self._connection.run(names.with_stored(sql))
         columns = [column.name for column in cursor.description or ()]
-        return Result(self._whole(columns), iter(cursor.fetchall() if columns else ()))
+        return Result(self._whole_names(columns), iter(cursor.fetchall() if columns else ()))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -94,22 +95,8 @@ class Writer(Session):
         return unloading.write_files(batches, lake, prefix, partition_by, is_sorted=True)
 
     def change_type(self, table: str, column: str, new: ColumnType, value: str) -> None:
-        self._views.require_unread(table, names.stored(column))
+        self._views.require_unread(table, column)
         self.execute(f"ALTER TABLE {table} ALTER {quote(column)} TYPE {self.type_name(new)} USING {value}")
-
-    def drop_column(self, table: str, column: str) -> None:
-        self._views.require_unread(table, names.stored(column))
-        super().drop_column(table, column)
-
-    def drop_table(self, table: str) -> None:
-        self._views.require_unread(table)
-        super().drop_table(table)
-
-    def detach_views(self, table: str, views: Collection[str]) -> None:
-        self._views.detach(table, views)
-
-    def set_views(self, selects: Mapping[str, str], obsolete: Collection[str]) -> None:
-        self._views.set(selects, obsolete)
 
     def rewrite(self, tables: Collection[str]) -> None:
         """Write each table and its indexes to new files, without the old row versions that plain VACUUM leaves."""
@@ -117,13 +104,13 @@ class Writer(Session):
             self.execute(f"ANALYZE {', '.join(present)}")  # the statistics hold samples of the values
             self._blockers.outlast_snapshots()
             for table in (*present, "pg_catalog.pg_statistic"):
-                self._blockers.run_alone(f"VACUUM (FULL) {table}", self.literal(table))
+                self._blockers.run_exclusively(f"VACUUM (FULL) {table}", self.literal(table))
 
     def role(self, name: str) -> str:
         return names.exactly(name)
 
     def tables(self) -> dict[str, Columns]:
-        """The information schema takes ten times as long."""
+        """Read from `pg_catalog`, since the information schema takes ten times as long."""
         found = self._connection.run(
             "SELECT n.nspname || '.' || c.relname, a.attname, format_type(a.atttypid, a.atttypmod)"
             " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid"
@@ -131,7 +118,7 @@ class Writer(Session):
             " AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"
         ).fetchall()
         tables: dict[str, Columns] = {}
-        for (table, _, type_), column in zip(found, self._whole([row[1] for row in found]), strict=True):
+        for (table, _, type_), column in zip(found, self._whole_names([row[1] for row in found]), strict=True):
             precision, scale, *_ = *map(int, re.findall(r"\d+", type_)), 38, 0
             tables.setdefault(table, {})[column] = catalog_type(type_, precision, scale)
         return tables
@@ -144,30 +131,6 @@ class Writer(Session):
     def _long_names(self) -> dict[str, str]:
         return dict(self._connection.run(f"SELECT stored, whole FROM {LONG_NAMES}").fetchall())
 
-    def _whole(self, columns: list[str]) -> list[str]:
+    def _whole_names(self, columns: list[str]) -> list[str]:
         long_names = self._long_names() if any("~" in name for name in columns) else {}
         return [long_names.get(name, name) for name in columns]
-
-
-class _Views(BoundViews):
-    ADVICE = "Drop that view, and create it again after the next sweep."
-
-    def options(self, view: str) -> str:
-        """Those outside the shared schemas are a company's."""
-        return "" if view.partition(".")[0] in SCHEMAS else " WITH (security_barrier)"
-
-    def is_same(self, view: str, other: str) -> bool:
-        """Replacing a view would need it alone."""
-        texts = (f"pg_get_viewdef(CAST({self.session.literal(one)} AS regclass))" for one in (view, other))
-        return bool(self.session.rows(f"SELECT {' = '.join(texts)}")[0][0])
-
-    def grants(self, view: str, columns: Collection[str]) -> Iterator[tuple[str, str]]:
-        oid = f"CAST({self.session.literal(view)} AS regclass)"
-        for column, role, is_grantable in self.session.rows(
-            f"SELECT name, rolname, is_grantable FROM (SELECT NULL AS name, relacl FROM pg_class WHERE oid = {oid}"
-            f" UNION ALL SELECT attname, attacl FROM pg_attribute WHERE attrelid = {oid}) AS lists"
-            " CROSS JOIN aclexplode(relacl) LEFT JOIN pg_roles ON oid = grantee WHERE privilege_type = 'SELECT'"
-        ):
-            grantee = (names.exactly(role) if role else "PUBLIC") + (" WITH GRANT OPTION" if is_grantable else "")
-            if column is None or column in columns:
-                yield f"SELECT ({quote(column)})" if column else "SELECT", grantee
