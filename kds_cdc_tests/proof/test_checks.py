@@ -1,6 +1,7 @@
 import json
 import random
 from datetime import timedelta
+from itertools import product
 
 import dagster as dg
 import polars as pl
@@ -15,6 +16,7 @@ from kds_cdc.catalog.tenants import Details
 from kds_cdc.definitions import defs
 from kds_cdc.layers.landing_raw.landing import land
 from kds_cdc.layers.tenant_raw import promotion
+from kds_cdc.operations.proof.checks import row_histories
 from kds_cdc.operations.proof.verify import CHECKS
 from kds_cdc.orchestration import checks
 from kds_cdc.orchestration.partitions import add_partitions
@@ -80,6 +82,33 @@ def test_a_loss_shows_across_a_schema_change(backends):
     promote(backends, [body for body in evolve.bodies if body != own[1]])
     (fault,) = failed_checks(backends, "before_images_follow")["before_images_follow"]
     assert fault.startswith(f"orders {guid} lacks a change to ")
+
+
+def test_a_loss_in_the_last_column_shows_however_the_message_is_spelled(backends):
+    first = next(iter(histories("orders").values()))[0]
+    spellings = {
+        "accents": ({"server_name": "Zoë 辣" * 9}, (",", ":")),
+        "after": ({"after": 1}, (",", ":")),
+        "source": ({"source": {"after": 1}}, (",", ":")),
+        "spaces": ({}, (", ", ": ")),
+    }
+    bodies = []
+    for (name, (columns, separators)), steps in product(spellings.items(), ([1, 2, 3], [1, 3])):
+        history = [next_event(first, op="c", guid=f"{name}-{len(steps)}", **columns, last=0)]
+        for step in (1, 2, 3):
+            history.append(next_event(history[-1], last=step))
+        bodies += (json.dumps(payload(history[at]), separators=separators, ensure_ascii=False) for at in (0, *steps))
+    register(backends, SERVICE.companies)
+    promote(backends, [body.encode() for body in bodies])
+    faults = failed_checks(backends, "before_images_follow")["before_images_follow"]
+    assert [fault.partition(" between")[0] for fault in faults] == [
+        f"orders {name}-2 lacks a change to last" for name in spellings
+    ]
+
+
+def test_an_ordinary_stream_is_checked_without_decoding_a_message(service, monkeypatch):
+    monkeypatch.delattr(row_histories, "read_envelope")
+    assert failed_checks(service, "before_images_follow") == {}
 
 
 def test_every_check_passes_on_redshift_and_sees_a_changed_value(production):
@@ -150,12 +179,13 @@ def test_each_kind_of_damage_to_the_export_is_found_and_a_replay_mends_it(servic
     files[1].write_bytes(b"rubbish")
     pl.read_parquet(files[2], hive_partitioning=False)[1:].write_parquet(files[2])
     files[3].with_name("stray.parquet").write_bytes(files[3].read_bytes())
+    items = sorted(lake.glob("curated/*/*/entity=kitchen_order_items/**/*.parquet"))
+    pl.read_parquet(items[0], hive_partitioning=False).with_columns(extra=1).write_parquet(items[0])
+    pl.read_parquet(items[2], hive_partitioning=False).drop("quantity").write_parquet(items[2])
     min(lake.glob("current/entity=customers/**/symlink.txt")).unlink()
     faults = failed_checks(service, "export_equals_curated")["export_equals_curated"]
-    assert len(faults) == 5
-    assert all(
-        any(what in one for one in faults) for what in ("missing", "damaged", "where curated has", "no pointer names")
-    )
+    kinds = ("missing", "damaged", "where curated has", "no pointer names", "that curated lacks")
+    assert (len(faults), [sum(kind in one for one in faults) for kind in kinds]) == (7, [1, 2, 1, 2, 1])
     assert replay(service, Layer.CURATED, unobserved) == {}
     assert failed_checks(service, "export_equals_curated") == {}
 

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 class Check:
     name: str
     module: str
-    """It is imported only to run the check, since every Dagster run loads these definitions."""
+    """The module of `checks`. It is imported only to run the check, since every Dagster run loads `CHECKS`."""
     layer: Layer
     promise: str
     remedy: str
 
     def run(self, backends: "Backends", since: datetime | None = None) -> "Verdict":
-        """`since` spares the checks that read files everything older. One that cannot finish has failed."""
+        """With `since`, older files are not read. A check that cannot finish has failed."""
         function: Callable[[Backends, datetime | None], Findings]
         function = getattr(import_module(f"{__package__}.checks.{self.module}"), self.name)
         try:

@@ -93,14 +93,14 @@ def _plainly_follows() -> pl.Expr:
 def _comparable(backends: Backends, pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """The records that have a binlog position, with `row_id` and `is_repair`."""
     state, landing_id = backends.state, pl.col("landing_id")
-    # Retention leaves gaps of its own.
+    # A baseline fills a known gap, and retention leaves gaps of its own.
     is_repair = landing_id.is_in(state.landing.baseline_ids()) | (landing_id < _whole_from(backends))
     # A message that is held is not lost, and `status` already points to it.
     held = [(table, key) for table in backends.catalog.entities for key in state.held.row_keys(table).values()]
     incomplete = pl.DataFrame(held, {"table": pl.String, "key": pl.String}, orient="row").select(_ROW_ID)
     for piece in pieces:
         placed = piece.filter(pl.col("file").is_not_null()).with_columns(_ROW_ID, is_repair=is_repair)
-        yield placed.drop(landing_id).join(incomplete, on="row_id", how="anti")
+        yield placed.drop("landing_id").join(incomplete, on="row_id", how="anti")
 
 
 def _by_row(pieces: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
@@ -112,6 +112,8 @@ def _by_row(pieces: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame
 
 
 def _whole_from(backends: Backends) -> str:
-    """A state store that was rebuilt has no note of how far retention had got."""
-    hour, days = backends.state.notes.get(RETAINED_FROM, ""), backends.settings.raw_days
-    return f"{hour}z" if hour else "" if days is None else id_at(now() - timedelta(days=days))
+    """The landing id from which retention has deleted nothing."""
+    if hour := backends.state.notes.get(RETAINED_FROM, ""):
+        return f"{hour}z"
+    days = backends.settings.raw_days  # a state store that was rebuilt has no note of how far retention had got
+    return "" if days is None else id_at(now() - timedelta(days=days))

@@ -1,5 +1,6 @@
 """The export equals curated: every value of every row, day by day, as a reader finds it through the pointers."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
@@ -17,11 +18,12 @@ from kds_cdc.operations.common import warehouse_rows
 from kds_cdc.operations.common.turns import in_turn
 from kds_cdc.operations.proof.checks import export_files
 from kds_cdc.operations.proof.checks.day_digests import Day, DayDigests
+from kds_cdc.operations.proof.checks.export_files import Problems
 from kds_cdc.operations.proof.checks.result import Fault, Findings
 from kds_cdc.support.batching import within
 from kds_cdc.support.warehouse_tables import CHANGED_DAYS, CHANGED_ROWS, Existing
 
-_LEASED_AT_ONCE = 250
+_TENANTS_PER_LEASE = 250
 DAYS_AT_ONCE = 20_000
 """Of all the tenants that are compared together."""
 _BYTES_AT_ONCE = 2 << 20
@@ -33,7 +35,7 @@ def export_equals_curated(backends: Backends, since: datetime | None) -> Finding
     found, state = Findings(), backends.state
     first_day = since.date().isoformat() if since else _FIRST_DAY
     suspects = {str(fault.tenant_id) for fault in faults_of(backends, state.tenants.all(), first_day, found)}
-    for some in within(sorted(suspects), _LEASED_AT_ONCE, lambda _: 1):
+    for some in within(sorted(suspects), _TENANTS_PER_LEASE, lambda _: 1):
         with in_turn(backends, some) as leases:
             for lease in leases:
                 rebuilding = {one.tenant_id for one in state.batches.queued(Layer.CURATED, lease.names) if one.rebuild}
@@ -43,31 +45,40 @@ def export_equals_curated(backends: Backends, since: datetime | None) -> Finding
 
 def faults_of(backends: Backends, tenant_ids: Collection[str], first_day: str, tally: Findings) -> Iterator[Fault]:
     """Each database is compared by its own columns, since it gains carried ones only when a sweep writes to it."""
-    catalog, tenants = backends.catalog, backends.state.tenants.all()
+    tables, tenants = backends.catalog.curated.values(), backends.state.tenants.all()
     for own in backends.state.tenants.by_database(tenant_ids).values():
-        existing, days = Existing(), dict[str, dict[str, int]]()
+        existing, days = Existing(), Counter[tuple[str, str]]()
         for _, session in warehouse_rows.sessions(backends, own):
             existing = session.tables()
-            days = {one.name: _days(session, one, own) for one in catalog.curated.values() if one.table in existing}
-        for name, table in catalog.curated.items():
+            days = _count_days(session, [table for table in tables if table.table in existing], own)
+        for table in tables:
             columns = existing.get(table.table) or {name: one.type for name, one in table.columns.items()}
-            sized = [(tenants[one], days.get(name, {}).get(one, 0)) for one in own]
+            sized = [(tenants[one], days[table.name, one]) for one in own]
             for group in within(sized, DAYS_AT_ONCE, lambda pair: pair[1]):
                 problems = _compare(backends, [tenant for tenant, _ in group], table, columns, first_day, tally)
-                if name in days and (faulty := {tenant_id for tenant_id, _ in problems}):
-                    for _, session in warehouse_rows.sessions(backends, faulty):
-                        for day in _unexported(session, table, faulty):
-                            problems.pop(day, None)
-                yield from (Fault(day[0], f"{name} on {day[1]}", what) for day, what in sorted(problems.items()))
+                if problems and table.table in existing:
+                    problems = _without_pending(backends, table, problems)
+                for (tenant_id, day), what in sorted(problems.items()):
+                    yield Fault(tenant_id, f"{table.name} on {day}", what)
 
 
-def _days(session: Session, table: CuratedTable, tenant_ids: Collection[str]) -> dict[str, int]:
-    """How many each tenant has."""
-    source = f"{table.table} WHERE tenant_id IN ({session.literals(tenant_ids)})"
-    return dict(map(tuple, session.rows(f"SELECT tenant_id, COUNT(DISTINCT {table.day}) FROM {source} GROUP BY 1")))
+def _count_days(session: Session, tables: list[CuratedTable], tenant_ids: Collection[str]) -> Counter[tuple[str, str]]:
+    """By table and tenant."""
+    days, ours = Counter[tuple[str, str]](), f"tenant_id IN ({session.literals(tenant_ids)})"
+    for table in tables:
+        query = f"SELECT tenant_id, COUNT(DISTINCT {table.day}) FROM {table.table} WHERE {ours} GROUP BY 1"
+        days.update({(table.name, tenant_id): count for tenant_id, count in session.rows(query)})
+    return days
 
 
-def _unexported(session: Session, table: CuratedTable, tenant_ids: Collection[str]) -> set[Day]:
+def _without_pending(backends: Backends, table: CuratedTable, problems: Problems) -> Problems:
+    tenant_ids, pending = {tenant_id for tenant_id, _ in problems}, set[Day]()
+    for _, session in warehouse_rows.sessions(backends, tenant_ids):
+        pending |= _pending_days(session, table, tenant_ids)
+    return {day: what for day, what in problems.items() if day not in pending}
+
+
+def _pending_days(session: Session, table: CuratedTable, tenant_ids: Collection[str]) -> set[Day]:
     """Days that wait for the export, or whose rows wait to be curated again, as all do after a change of columns."""
     ours = f"tenant_id IN ({session.literals(tenant_ids)})"
     queries = (
@@ -82,7 +93,7 @@ def _unexported(session: Session, table: CuratedTable, tenant_ids: Collection[st
 
 def _compare(
     backends: Backends, tenants: list[Tenant], table: CuratedTable, columns: Columns, first_day: str, tally: Findings
-) -> dict[Day, str]:
+) -> Problems:
     """Other threads read the files while this one reads the warehouse."""
     curated, exported = DayDigests(columns), DayDigests(columns)
     recent, tenant_ids = f"{table.day} >= DATE '{first_day}'", [one.tenant_id for one in tenants]
@@ -97,7 +108,7 @@ def _compare(
             tally.checked += page.height
         for more in reading:
             problems |= more
-    finally:
+    finally:  # after an error or Ctrl-C, the other files are not waited for
         pool.shutdown(cancel_futures=True)
     return dict(_differences(curated, exported)) | problems
 

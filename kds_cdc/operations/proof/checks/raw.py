@@ -28,7 +28,7 @@ _UNREADABLE = "cannot be read, so nothing shows what it holds"
 
 
 def raw_objects_exist(backends: Backends, since: datetime | None) -> Findings:
-    """It also tells `status` what it has found."""
+    """The missing objects are also recorded, so that `status` reports them."""
     found, all_lost = Findings(), Lost([], [])
     of_landing = ((hour, list[Batch]()) for hour in backends.state.landing.hours(*span(Window(since))))
     for rows, batches in chain(of_landing, (([], some) for some in tenant_raw.kept(backends, since))):

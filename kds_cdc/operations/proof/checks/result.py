@@ -9,7 +9,7 @@ MAX_NAMED = 20
 
 
 class Fault(NamedTuple):
-    """It names rows, and never quotes one."""
+    """A fault may name a row's key and columns, but never its values."""
 
     tenant_id: str | None
     where: str
@@ -21,7 +21,7 @@ class Findings:
     checked: int = 0
     faults: int = 0
     named: list[Fault] = field(default_factory=list)
-    """The first few."""
+    """The first `MAX_NAMED` faults."""
 
     def add(self, faults: Iterable[Fault]) -> None:
         remaining = iter(faults)

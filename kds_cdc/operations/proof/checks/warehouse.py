@@ -21,11 +21,11 @@ from kds_cdc.support.erased_rows import ErasedRows
 from kds_cdc.support.warehouse_tables import CHANGED_ROWS, Existing
 
 MAX_FAULTS = 10_000
-"""A query stops counting here."""
+"""The most faults that one query reports."""
 
 
 def keys_are_unique(backends: Backends, since: datetime | None) -> Findings:
-    found, moving = Findings(), _unstaged(backends)
+    found, moving = Findings(), _with_unstaged_work(backends)
     shared = []
     for _, session in warehouse_rows.sessions(backends):
         for entity in _present(backends, existing := session.tables()):
@@ -42,13 +42,13 @@ def keys_are_unique(backends: Backends, since: datetime | None) -> Findings:
                 f" HAVING MIN(tenant_id) <> MAX(tenant_id) LIMIT {MAX_FAULTS}"
             )
             shared += [(f"{entity.staging_table} {key}", one, other) for key, one, other in twice]
-    moving |= _unstaged(backends)
+    moving |= _with_unstaged_work(backends)
     found.add(Fault(one, row, f"is also in {other}") for row, one, other in shared if not moving & {one, other})
     return found
 
 
 def rows_are_in_their_tenants(backends: Backends, since: datetime | None) -> Findings:
-    found, moving = Findings(), _unstaged(backends)
+    found, moving = Findings(), _with_unstaged_work(backends)
     tenants = backends.state.tenants.all()
     for database, session in warehouse_rows.sessions(backends):
         existing = session.tables()
@@ -73,7 +73,7 @@ def rows_are_in_their_tenants(backends: Backends, since: datetime | None) -> Fin
     misplaced = [
         fault for entity in backends.catalog.entities.values() for fault in _against_the_index(backends, entity)
     ]
-    moving |= _unstaged(backends)
+    moving |= _with_unstaged_work(backends)
     found.add(fault for fault in misplaced if fault.tenant_id not in moving)
     return found
 
@@ -97,7 +97,7 @@ def erasures_are_applied(backends: Backends, since: datetime | None) -> Findings
 
 
 def _is_erased(session: Session, existing: Existing, erased: ErasedRows, entity: Entity) -> str:
-    """It also asks the rows whom they name, which finds those that promotion has not recorded."""
+    """SQL for the rows on record as erased, and for any other that names an erased customer."""
     conditions = [erased_values.is_among(session, erased.keys(entity))]
     for table in entity.staged_tables:
         if customer := _as_key(session, entity.customer_column, existing.get(table, {})):
@@ -123,7 +123,7 @@ def _curated(backends: Backends, entity: Entity, existing: Existing) -> list[Cur
 
 
 def _present(backends: Backends, existing: Existing) -> list[Entity]:
-    """A database gets a new entity's tables only when a sweep next writes to it."""
+    """The entities that have their tables. A database gets a new one's only when a sweep next writes to it."""
     catalog = backends.catalog
     return [
         entity
@@ -143,8 +143,8 @@ def _as_key(session: Session, source_name: str | None, staged: Columns) -> str |
     return None
 
 
-def _unstaged(backends: Backends) -> set[str]:
-    """Tenants that a row may be in the middle of leaving."""
+def _with_unstaged_work(backends: Backends) -> set[str]:
+    """The tenants whose batches have yet to reach staging. A moving row may still be in its old tenant as well."""
     above = (Layer.TENANT_RAW, Layer.NORMALIZED_LOAD)
     return {one.tenant_id for one in backends.state.batches.backlog() if one.layer in above}
 
