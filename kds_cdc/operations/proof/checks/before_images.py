@@ -1,159 +1,119 @@
 """Each change's `before` image must be what the version before it left. If it is not, an event was lost between them.
 
-Binlog positions have holes, so this is the only sign of a loss that the stream itself gives.
+Binlog positions have holes, so this is the only sign of a loss that the stream itself gives. Nearly every `before`
+image has the very bytes of the last `after` image, so a first reading of RAW compares only hashes. A second reading
+decodes the rows that the hashes leave in doubt.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import lru_cache
-from itertools import chain, groupby
-from typing import Any, NamedTuple
 
-import msgspec
 import polars as pl
 
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import id_at, now
-from kds_cdc.catalog.entities import Entity
-from kds_cdc.debezium import events, order
-from kds_cdc.debezium.envelope import Envelope, read_envelope
-from kds_cdc.debezium.events import CREATE, DELETE, SNAPSHOT
+from kds_cdc.debezium.events import BODY, CREATE, DELETE
+from kds_cdc.debezium.order import ORDER_COLUMNS
 from kds_cdc.layers.tenant_raw.going_back import RETAINED_FROM
-from kds_cdc.layers.tenant_raw.raw_format import distinct_versions, oldest_first
 from kds_cdc.operations.common import tenant_raw
-from kds_cdc.operations.proof.checks.result import Fault, Findings
-from kds_cdc.operations.proof.drift import is_same_json
+from kds_cdc.operations.proof.checks import row_histories
+from kds_cdc.operations.proof.checks.result import Findings
 from kds_cdc.operations.proof.spool import buckets_for, spool
 from kds_cdc.support import redacting
 from kds_cdc.support.erased_rows import ErasedRows
 
-_COLUMNS = (
-    "tenant_id",
-    "table",
-    "key",
-    "kind",
-    "revision",
-    "current",
-    "sequence",
-    *order.ORDER_COLUMNS,
-    "is_repair",
-    "head",
-    "tail",
-)
-_decode_image = msgspec.json.Decoder(dict[str, Any]).decode
+_FACTS = ("tenant_id", "table", "key", "kind", "revision", "current", "sequence", *ORDER_COLUMNS, "landing_id")
+_ROW_ID = pl.struct("table", "key").hash().alias("row_id")
+_HASHED_PER_WHOLE = 10
+"""This many records with hashes take no more memory than one with its body."""
+_BEFORE, _AFTER, _SOURCE = '{"before":', ',"after":', ',"source":{'
 
 
-class _Version(NamedTuple):
-    key: str
-    place: int
-    op: str
-    tenant_id: str
-    position: str
-    source_ms: int | None
-    is_repair: bool
-    head: bytes
-    envelope: Envelope
+@dataclass
+class _Doubtful:
+    """The rows that must be decoded, and where and how many their records are."""
+
+    row_ids: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.UInt64))
+    """Sorted."""
+    tables: set[str] = field(default_factory=set)
+    tenant_ids: set[str] = field(default_factory=set)
+    records: int = 0
+
+    def add(self, records: pl.DataFrame) -> None:
+        self.row_ids = pl.concat([self.row_ids, records["row_id"].unique()]).sort()
+        self.tables.update(records["table"].unique())
+        self.tenant_ids.update(records["tenant_id"].unique())
+        self.records += records.height
+
+    def among(self, records: pl.DataFrame) -> pl.DataFrame:
+        row_ids = records.select(_ROW_ID).to_series()
+        is_doubtful = self.row_ids.search_sorted(row_ids, "left") < self.row_ids.search_sorted(row_ids, "right")
+        return records.select(*_FACTS, *BODY).filter(is_doubtful)
 
 
 def before_images_follow(backends: Backends, since: datetime | None) -> Findings:
-    """A row's history can be spread over tenants, so all of a table's records are regrouped by key."""
-    baselines, found = backends.state.landing.baseline_ids(), Findings()
-    # Retention leaves gaps of its own.
-    is_repair = pl.col("landing_id").is_in(baselines) | (pl.col("landing_id") < _whole_from(backends))
-    erased = ErasedRows(backends)
+    found, doubtful, erased = Findings(), _Doubtful(), ErasedRows(backends)
+    count = sum(batch.rows for some in tenant_raw.kept(backends, since) for batch in some)
+    pieces = _comparable(backends, tenant_raw.records(backends, _hashed, since, backends.catalog.entities))
+    for records in _by_row((piece.drop("key") for piece in pieces), count // _HASHED_PER_WHOLE):
+        versions = row_histories.in_order(records.with_columns(table="row_id", key="row_id"))  # numbers sort faster
+        found.checked += int(versions["must_follow"].sum())
+        doubtful.add(records.join(versions.filter("must_follow", ~_plainly_follows()), on="row_id", how="semi"))
+
     truncated = dict(backends.state.index.truncations().select("table", "source_ms").rows())
-    rows = dict.fromkeys(backends.catalog.entities, 0)
-    for batch in (batch for some in tenant_raw.kept(backends, since) for batch in some):
-        rows = {name: count + batch.counts.get(name, 0) for name, count in rows.items()}
-    for entity in backends.catalog.entities.values():
-        with spool(buckets_for(rows[entity.name])) as spooled:
-            for records in tenant_raw.records(backends, entity, since):
-                # Housekeeping may have redacted a row's earlier versions, and not yet its later ones.
-                placed = redacting.redacted(erased, records.filter(pl.col("file").is_not_null()))
-                spooled.add(placed.with_columns(is_repair=is_repair).select(_COLUMNS), "key")
-            # A message that is held is not lost, and `status` already points to it.
-            incomplete = list(backends.state.held.row_keys(entity.name).values())
-            for records in spooled:
-                comparable = records.filter(pl.col("key").is_duplicated(), ~pl.col("key").is_in(incomplete))
-                histories = groupby(_versions(comparable), lambda version: version.key)
-                breaks = (_breaks(entity, history, truncated.get(entity.name), found) for _, history in histories)
-                found.add(chain.from_iterable(breaks))
+    pieces = tenant_raw.records(backends, doubtful.among, since, doubtful.tables, doubtful.tenant_ids)
+    # Housekeeping may have redacted a row's earlier versions, and not yet its later ones.
+    pieces = (redacting.redacted(erased, piece) for piece in _comparable(backends, pieces))
+    for records in _by_row(pieces, doubtful.records):
+        found.add(row_histories.gaps(records, truncated))
     return found
 
 
-def _whole_from(backends: Backends) -> str:
-    """A state store that was rebuilt has no note of how far retention had got."""
-    hour, days = backends.state.notes.get(RETAINED_FROM, ""), backends.settings.raw_days
-    return f"{hour}z" if hour else "" if days is None else id_at(now() - timedelta(days=days))
+def _hashed(records: pl.DataFrame) -> pl.DataFrame:
+    """A hash of each row image in place of the body, or NULL if the body is not laid out as Debezium writes it.
 
-
-def _versions(records: pl.DataFrame) -> Iterator[_Version]:
-    ordered = oldest_first(distinct_versions(records)).filter(pl.col("place") >= 0)
-    facts = ordered.select("key", "place", "op", "tenant_id", order.position(), "source_ms", "is_repair").iter_rows()
-    for own, (head, tail) in zip(facts, events.heads_and_tails(ordered), strict=True):
-        yield _Version._make((*own, head, read_envelope(head, tail)))
-
-
-def _breaks(entity: Entity, history: Iterator[_Version], truncated_ms: int | None, tally: Findings) -> Iterator[Fault]:
-    """A compressed transaction's events share one place, and one that repeats another is not kept. So a change may
-    follow any version at its own place or the one before. A snapshot row's place is only approximate, so it adds to
-    the versions that may be followed, and replaces none.
+    Quotes inside a JSON string are escaped, so `_AFTER` can only be a member's name. If it occurs once, it is the
+    envelope's. A column named `source` may cut the `after` image short, but then it equals no `before` image.
     """
-    earlier: list[_Version] = []
-    for _, at_one_place in groupby(history, lambda version: version.place):
-        group = list(at_one_place)
-        changes = [version for version in group if version.op != SNAPSHOT]
-        for change in changes if earlier else ():
-            if not change.is_repair:
-                tally.checked += 1
-                candidates = earlier + [version for version in group if version is not change]
-                if not any(_follows(change, version, truncated_ms) for version in candidates):
-                    yield Fault(change.tenant_id, f"{entity.name} {change.key}", _describe(change, earlier[-1]))
-        earlier = group if changes else earlier + group
+    text, parts = pl.col("tail").cast(pl.String).str, pl.col("parts").list
+    split = records.with_columns(parts=text.split(_AFTER))
+    if_usual = pl.when(pl.col("tail").bin.starts_with(_BEFORE.encode()), parts.len() == 2)
+    before, after = parts.first().str.slice(len(_BEFORE)), parts.last().str.split(_SOURCE).list.first()
+    return split.select(*_FACTS, before=if_usual.then(before.hash()), after=if_usual.then(after.hash()))
 
 
-def _follows(change: _Version, previous: _Version, truncated_ms: int | None) -> bool:
-    if previous.is_repair:  # the gap is known, and an extract does not spell values as the connector does
-        return True
-    if change.op == CREATE:
-        return previous.op == DELETE or (truncated_ms or -1) >= (previous.source_ms or 0)
-    if previous.op == DELETE:
-        return False
-    if change.op != change.envelope.op:  # a delete without the row's values, which borrows another version's message
-        return True
-    if previous.op == SNAPSHOT and not _differing(change, change.envelope.after, previous):
-        return True  # the snapshot was read after this change
-    return change.envelope.before == previous.envelope.after or not _differing(change, change.envelope.before, previous)
+def _plainly_follows() -> pl.Expr:
+    """Over hashed versions in their order. Whatever this accepts, `row_histories` would accept too."""
+    is_create, is_after_delete = pl.col("op") == CREATE, pl.col("op").shift() == DELETE
+    has_same_image = ~is_after_delete & (pl.col("before") == pl.col("after").shift()).fill_null(False)
+    return pl.col("is_repair").shift() | pl.when(is_create).then(is_after_delete).otherwise(has_same_image)
 
 
-def _differing(change: _Version, image: msgspec.Raw, previous: _Version) -> list[str]:
-    """Across a schema change, only the columns that kept their definition can be compared."""
-    try:
-        ours, theirs = _decode_image(image), _decode_image(previous.envelope.after)
-    except msgspec.DecodeError:  # no image, so nothing to go by
-        return []
-    new, old = (_fields(one.head, bytes(one.envelope.schema)) for one in (change, previous))
-    comparable = (name for name in ours if name in theirs and new.get(name) == old.get(name))
-    return [name for name in comparable if ours[name] != theirs[name] and not _is_respaced(ours[name], theirs[name])]
+def _comparable(backends: Backends, pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The records that have a binlog position, with `row_id` and `is_repair`."""
+    state, landing_id = backends.state, pl.col("landing_id")
+    # A baseline fills a known gap, and retention leaves gaps of its own.
+    is_repair = landing_id.is_in(state.landing.baseline_ids()) | (landing_id < _whole_from(backends))
+    # A message that is held is not lost, and `status` already points to it.
+    held = [(table, key) for table in backends.catalog.entities for key in state.held.row_keys(table).values()]
+    incomplete = pl.DataFrame(held, {"table": pl.String, "key": pl.String}, orient="row").select(_ROW_ID)
+    for piece in pieces:
+        placed = piece.filter(pl.col("file").is_not_null()).with_columns(_ROW_ID, is_repair=is_repair)
+        yield placed.drop("landing_id").join(incomplete, on="row_id", how="anti")
 
 
-def _is_respaced(one: Any, other: Any) -> bool:
-    """A snapshot and the binlog space a JSON column differently."""
-    return isinstance(one, str) and isinstance(other, str) and is_same_json(one, other)
+def _by_row(pieces: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
+    """A row's history can be spread over tenants, so all `count` records are regrouped on disk."""
+    with spool(buckets_for(count)) as spooled:
+        for piece in pieces:
+            spooled.add(piece, "row_id")
+        yield from spooled
 
 
-@lru_cache(maxsize=64)
-def _fields(head: bytes, schema: bytes) -> dict[str, Any]:
-    block = (msgspec.json.decode(schema) if schema else _decode_image(head + b"0}")["schema"] if head else None) or {}
-    images = [part for part in block.get("fields", []) if part.get("field") in ("before", "after")]
-    return {part.get("field"): part for image in images for part in image.get("fields", [])}
-
-
-def _describe(change: _Version, previous: _Version) -> str:
-    if change.op == CREATE:
-        lost = "its delete"
-    elif previous.op == DELETE:
-        lost = "its insert"
-    else:
-        lost = f"a change to {', '.join(_differing(change, change.envelope.before, previous))}"
-    return f"lacks {lost} between {previous.position} and {change.position}"
+def _whole_from(backends: Backends) -> str:
+    """The landing id from which retention has deleted nothing."""
+    if hour := backends.state.notes.get(RETAINED_FROM, ""):
+        return f"{hour}z"
+    days = backends.settings.raw_days  # a state store that was rebuilt has no note of how far retention had got
+    return "" if days is None else id_at(now() - timedelta(days=days))
