@@ -6,7 +6,7 @@ and this form a tenth of that. `pyarrow.ipc.open_stream(pyarrow.input_stream(pat
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, groupby
 
 import polars as pl
 import pyarrow as pa
@@ -16,7 +16,8 @@ from kds_cdc.backends.objects.runs import WORKERS, File, Run, runs_of
 
 _ROWS_AT_ONCE = 4_000
 """Converting to Arrow copies the text, so it is done in pieces that stay in the processor's cache."""
-_FILES_AT_ONCE = 32
+_FILES_AT_ONCE = 256
+_END_BYTES = 8
 _HEADER_BYTES = 64 << 10
 """Far more than a stream's schema, headers and padding take."""
 
@@ -55,16 +56,23 @@ def encode(rows: pl.DataFrame) -> bytes:
 
 def decode(objects: Sequence[bytes], added: pl.Schema) -> pl.DataFrame:
     """The rows of at least one file. The `added` columns are NULL where an older file lacks them."""
-    columns = added.to_frame().to_arrow().schema
 
-    def decode_piece(start: int) -> pl.DataFrame:
-        decompressor = zstandard.ZstdDecompressor()
-        streams = map(decompressor.decompress, objects[start : start + _FILES_AT_ONCE])
-        tables = [pa.ipc.open_stream(stream).read_all() for stream in streams]
-        table = pa.concat_tables([*tables, columns.empty_table()], promote_options="default")
-        # Polars takes each chunk over in Python, so the small columns are joined first. Bodies are too large to copy.
-        joined = [column if column.type == pa.large_binary() else column.combine_chunks() for column in table]
-        return pl.DataFrame(dict(zip(table.column_names, joined, strict=True))).rechunk()
+    def decode_piece(files: list[bytes]) -> pl.DataFrame:
+        parts = [added.to_frame()]
+        # Parsing a schema takes longer than the rest of a small file, so files that share one are read as one stream.
+        for schema, streams in groupby(map(zstandard.ZstdDecompressor().decompress, files), _schema_message):
+            messages = (memoryview(stream)[len(schema) : -_END_BYTES] for stream in streams)
+            table = pa.ipc.open_stream(b"".join([schema, *messages])).read_all()
+            parts.append(pl.DataFrame(table.combine_chunks()))
+        return pl.concat([*parts[1:], parts[0]], how="diagonal")
 
+    pieces = [list(objects[start : start + _FILES_AT_ONCE]) for start in range(0, len(objects), _FILES_AT_ONCE)]
+    if len(pieces) == 1:
+        return decode_piece(pieces[0]).rechunk()
     with ThreadPoolExecutor(WORKERS) as pool:
-        return pl.concat(pool.map(decode_piece, range(0, len(objects), _FILES_AT_ONCE)), how="diagonal").rechunk()
+        return pl.concat(pool.map(decode_piece, pieces), how="diagonal").rechunk()
+
+
+def _schema_message(stream: bytes) -> bytes:
+    """A stream starts with a marker and the length of its schema, four bytes each."""
+    return stream[: 8 + int.from_bytes(stream[4:8], "little")]
