@@ -1,7 +1,7 @@
-"""Where messages are decoded: in this process or, for a backlog, in a second one.
+"""Where messages are decoded: in this process or, for a backlog, in a worker process for each further core.
 
-A thread would not do. Decoding holds the interpreter's lock, which every other thread needs after each system call.
-Nor would `ProcessPoolExecutor`. It waits for ever if its process is killed while sending a result, and it runs the
+Threads would not do. Decoding holds the interpreter's lock, which every other thread needs after each system call.
+Nor would `ProcessPoolExecutor`. It waits for ever if a process is killed while sending a result, and it runs the
 caller's main script a second time.
 """
 
@@ -10,19 +10,24 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import islice
 from multiprocessing.connection import Connection, Pipe
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from kds_cdc.backends import Backends
+from kds_cdc.cores import CORES
 from kds_cdc.errors import KdsError, UnavailableError, describe
 
 T = TypeVar("T")
 
+WORKERS = max(CORES - 1, 1)
 WORTHWHILE_BYTES = 64 << 20
-"""With less than this to decode, starting the process takes longer than it saves."""
+"""With less than this to decode, starting the workers takes longer than it saves."""
 _ENVIRONMENT = {
     "POLARS_MAX_THREADS": "1",
     "MALLOC_ARENA_MAX": "1",
@@ -30,37 +35,56 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:5000",
 }
-"""One core is the first process's. The allocators keep freed memory, since the next batch needs as much."""
+"""Each worker has one core. The allocators keep freed memory, since the next batch needs as much."""
 _open: ContextVar["Decoder | None"] = ContextVar("decoder", default=None)
 
 
 class Decoder:
-    """Calls functions whose first argument is the back ends of the process that they run in, one at a time."""
+    """Calls functions whose first argument is the back ends of the process that they run in."""
 
-    def __init__(self, backends: Backends, second: Connection | None = None) -> None:
-        self._backends, self._second = backends, second
-        self.runs_beside = second is not None
+    def __init__(self, backends: Backends, workers: Sequence[Connection] = ()) -> None:
+        self._backends, self.workers = backends, workers
+        self._idle: SimpleQueue[Connection] = SimpleQueue()
+        for worker in workers:
+            self._idle.put(worker)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        results: Iterator[T] = self.iterate(_once, function, *arguments)
-        (result,) = results
+        """Any number of threads may call at once."""
+        if not self.workers:
+            return function(self._backends, *arguments)
+        worker = self._idle.get()
+        try:
+            result: T
+            (result,) = _ask(worker, _once, function, *arguments)
+        finally:
+            self._idle.put(worker)
         return result
 
-    def iterate(self, function: Callable[..., Iterable[T]], *arguments: Any) -> Iterator[T]:
-        """The second process starts at once, and runs ahead of the reader. Read to the end before the next call."""
-        if self._second is None:
-            return iter(function(self._backends, *arguments))
-        with _watched(self._second):
-            self._second.send((function, arguments))
-        return _results(self._second)
+    def share_out(self, function: Callable[..., Iterable[T]], *arguments: Any) -> Iterator[T]:
+        """The function is also given `n` and `count`, and yields result `n` and every `count`-th after it.
+
+        The workers start at once, and run ahead of the reader. Read to the end before the next call.
+        """
+        if not self.workers:
+            return iter(function(self._backends, *arguments, 0, 1))
+        count = len(self.workers)
+        return _in_turn(deque(_ask(worker, function, *arguments, n, count) for n, worker in enumerate(self.workers)))
 
 
 @contextmanager
 def for_bytes(backends: Backends, size: int) -> Iterator[Decoder]:
-    """The decoder for this much input. Within another such block, a backlog uses that one's process."""
+    """The decoder for this much input. Within another such block, a backlog uses that one's workers."""
     if known := Decoder(backends) if size <= WORTHWHILE_BYTES else _open.get():
         yield known
         return
+    with ExitStack() as stack:
+        decoder = Decoder(backends, [stack.enter_context(_worker(backends)) for _ in range(WORKERS)])
+        stack.callback(_open.reset, _open.set(decoder))
+        yield decoder
+
+
+@contextmanager
+def _worker(backends: Backends) -> Iterator[Connection]:
     ours, theirs = Pipe()
     with theirs:
         process = subprocess.Popen(
@@ -68,28 +92,39 @@ def for_bytes(backends: Backends, size: int) -> Iterator[Decoder]:
             stdin=subprocess.PIPE,
             pass_fds=[theirs.fileno()],
             env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            process_group=0,  # Ctrl-C reaches only the first process, which decides what it does
+            process_group=0,  # Ctrl-C reaches only the main process, which decides what it does
         )
     with ours, process:
-        token = _open.set(decoder := Decoder(backends, ours))
         try:
             with _watched(ours):
                 ours.send(backends.settings)
-            yield decoder
+            yield ours
         finally:
             process.kill()  # whatever it is still doing is no longer wanted, and can take seconds
             process.wait()
-            _open.reset(token)
+
+
+def _ask(worker: Connection, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    with _watched(worker):
+        worker.send((function, arguments))
+    return _results(worker)
+
+
+def _in_turn(streams: deque[Iterator[T]]) -> Iterator[T]:
+    while streams:
+        for result in islice(stream := streams.popleft(), 1):
+            yield result
+            streams.append(stream)
 
 
 def _once(backends: Backends, function: Callable[..., T], *arguments: Any) -> list[T]:
     return [function(backends, *arguments)]
 
 
-def _results(second: Connection) -> Iterator[Any]:
+def _results(worker: Connection) -> Iterator[Any]:
     while True:
-        with _watched(second):
-            is_result, value = second.recv()
+        with _watched(worker):
+            is_result, value = worker.recv()
         if is_result:
             yield value
         elif value is None:
@@ -99,38 +134,38 @@ def _results(second: Connection) -> Iterator[Any]:
 
 
 @contextmanager
-def _watched(second: Connection) -> Iterator[None]:
+def _watched(worker: Connection) -> Iterator[None]:
     try:
         yield
     except (EOFError, OSError):
-        raise UnavailableError("The process that decodes messages has been killed. Repeat the command.") from None
+        raise UnavailableError("A process that decodes messages has been killed. Repeat the command.") from None
     except BaseException:
-        second.close()  # or the next call would take the rest of this answer for its own
+        worker.close()  # or the next call would take the rest of this answer for its own
         raise
 
 
-def _serve(first: Connection) -> None:
-    """The second process. It answers a request with `(True, result)` for each result, then `(False, error or None)`."""
-    threading.Thread(target=_end_with_first, daemon=True).start()
+def _serve(main: Connection) -> None:
+    """A worker. It answers a request with `(True, result)` for each result, then `(False, error or None)`."""
+    threading.Thread(target=_end_with_main, daemon=True).start()
     gc.disable()  # each collection would walk a batch's objects again
-    backends = Backends(first.recv())
+    backends = Backends(main.recv())
     while True:
-        function, arguments = first.recv()
+        function, arguments = main.recv()
         try:
             for result in function(backends, *arguments):
-                first.send((True, result))
+                main.send((True, result))
                 del result
                 gc.collect(1)  # only what is new since the last result
         except Exception as error:  # another error's text could quote a row
-            first.send((False, error if isinstance(error, KdsError) else KdsError(describe(error))))
+            main.send((False, error if isinstance(error, KdsError) else KdsError(describe(error))))
         else:
-            first.send((False, None))
+            main.send((False, None))
         gc.collect()
         gc.freeze()
 
 
-def _end_with_first() -> None:
-    """Nothing is written to standard input, which closes when the first process ends."""
+def _end_with_main() -> None:
+    """Nothing is written to standard input, which closes when the main process ends."""
     os.read(0, 1)
     os._exit(1)
 

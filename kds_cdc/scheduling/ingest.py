@@ -17,12 +17,12 @@ Written = Iterator[tuple[Batch, int]]
 
 @contextmanager
 def writing(backends: Backends, paths: Sequence[Path]) -> Iterator[Written]:
-    """Start to land the files. Call it early: the second process needs none of the first one's slow imports."""
+    """Start to land the files. Call it early: the workers need none of this process's slow imports."""
     # Standard input and pipes stay with the process that was given them.
     files = [path for path in paths if path.is_file() and path.parts[1:2] not in (("dev",), ("proc",))]
     size = sum(path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in files)
     with decoder.for_bytes(backends, size if len(files) == len(paths) else 0) as chosen:
-        yield chosen.iterate(_write, paths)
+        yield chosen.share_out(_write, paths)
 
 
 def ingest(backends: Backends, written: Written, observer: Observer, on_progress: Callable[[int], None]) -> Failures:
@@ -39,12 +39,13 @@ def ingest(backends: Backends, written: Written, observer: Observer, on_progress
     return sweep(backends, observer, arriving=arriving())
 
 
-def _write(backends: Backends, paths: Sequence[Path]) -> Written:
+def _write(backends: Backends, paths: Sequence[Path], n: int, count: int) -> Written:
+    """Every worker reads all the lines, which is a sixth of the work, and decodes its own batches of them."""
     from kds_cdc.backends.queue.files import read_messages
     from kds_cdc.layers.landing_raw import landing
 
     read: list[int] = []
-    for path in paths:
-        for messages in read_messages(path, read.append):
+    for number, messages in enumerate(one for path in paths for one in read_messages(path, read.append)):
+        if number % count == n:
             yield landing.write(backends, messages), sum(read)
-            read.clear()
+        read.clear()

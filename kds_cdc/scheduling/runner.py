@@ -3,9 +3,9 @@
 import threading
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence, Set
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Collection, Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import nullcontext
 from functools import partial
 
 from kds_cdc.backends import Backends
@@ -28,10 +28,12 @@ STAGES: dict[Layer, Stage] = {
     Layer.CURATED: curate,
     Layer.EXPORT: export,
 }
-_SHARES = {Layer.NORMALIZED_LOAD: 0.6, Layer.STAGING: 1.5, Layer.CURATED: 1, Layer.EXPORT: 2}
+_SHARES = {Layer.NORMALIZED_LOAD: 0.5, Layer.STAGING: 2, Layer.CURATED: 1, Layer.EXPORT: 2}
 """How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
-_QUEUED_AT_ONCE = 50_000
-"""How many batches are held in memory. A new history or an upgrade can queue all of every tenant's."""
+_GROUP_SHARE = 2
+"""The same for a group of tenants that go through the layers together."""
+_GROUPS_BEYOND_WORKERS = 2
+"""While the workers decode, one group can be in the warehouse's one transaction and another can write its export."""
 _BACKLOG_ROWS = 100_000
 MAX_FAILURES_IN_A_ROW = 20
 """Bounds the cost of a shared fault that shows only with rows. The next run gets further, as these then don't count."""
@@ -45,35 +47,38 @@ class Runner:
         self._were_failing = set(backends.state.tenants.failing())
         self._failed_in_a_row: Counter[Layer] = Counter()
         self._decoder = decoder.Decoder(backends)
+        self._is_stopped = False
         self.failures: Failures = {}
 
     def through(self, layers: Collection[Layer], tenant_ids: Set[str]) -> None:
-        counts = self._backends.state.batches.queued_counts()
-        for group in batching.within(sorted(tenant_ids), _QUEUED_AT_ONCE, lambda one: counts.get(one, 0)):
-            self._through(layers, set(group))
+        """A backlog's tenants go in groups, several at once, so that decoding, SQL and writing files overlap."""
+        backends, queued = self._backends, self._backends.state.batches.queued_sizes(tenant_ids)
+        is_backlog = sum(one.rows for one in queued.values()) > _BACKLOG_ROWS
+        cap = backends.settings.batch_bytes * _GROUP_SHARE
+        groups = list(batching.within(sorted(tenant_ids), cap, lambda one: queued[one].bytes if one in queued else 0))
+        to_decode = sum(one.raw_bytes for one in queued.values()) if Layer.NORMALIZED_LOAD in layers else 0
+        with decoder.for_bytes(backends, to_decode if len(groups) > 1 else 0) as self._decoder:
+            self._decoding = threading.Semaphore(len(self._decoder.workers) or 1)
+            take = partial(self._take_group, layers, is_backlog)
+            if not (self._decoder.workers or is_backlog):
+                for group in groups:
+                    take(group)
+                return
+            with ThreadPoolExecutor(decoder.WORKERS + _GROUPS_BEYOND_WORKERS) as pool:
+                try:
+                    for done in as_completed([pool.submit(take, group) for group in groups]):
+                        done.result()
+                finally:
+                    self._is_stopped = True
 
-    def _through(self, layers: Collection[Layer], tenant_ids: Set[str]) -> None:
-        """Make load files and, whenever the next are not ready yet, take what there is through the warehouse."""
-        jobs = self._jobs(Layer.NORMALIZED_LOAD, tenant_ids) if Layer.NORMALIZED_LOAD in layers else []
-        size = sum(batch.bytes for inputs in jobs[1:] for batch in inputs)
-        is_backlog = (
-            sum(one.rows for one in self._backends.state.batches.backlog() if one.tenant_id in tenant_ids)
-            > _BACKLOG_ROWS
-        )
-        with decoder.for_bytes(self._backends, size) as chosen:
-            self._decoder = chosen
-            steps = [partial(self._attempt, Layer.NORMALIZED_LOAD, inputs) for inputs in jobs]
-            with closing(_in_order(steps, beside=chosen.runs_beside)) as progress:
-                for done in progress:
-                    to_come = {str(batch.tenant_id) for inputs in jobs[done:] for batch in inputs}
-                    with self._backends.warehouse.kept_open(is_backlog=is_backlog):
-                        self._through_warehouse(layers, tenant_ids, to_come)
-
-    def _through_warehouse(self, layers: Collection[Layer], tenant_ids: Set[str], to_come: Set[str]) -> None:
-        """Tenants with load files `to_come` are only staged, since curating them would have to be repeated."""
-        for layer in (layer for layer in Layer.NORMALIZED_LOAD.below if layer in layers):
-            for inputs in self._jobs(layer, tenant_ids if layer is Layer.STAGING else tenant_ids - to_come):
-                self._attempt(layer, inputs)
+    def _take_group(self, layers: Collection[Layer], is_backlog: bool, tenant_ids: Collection[str]) -> None:
+        with self._backends.warehouse.kept_open(is_backlog=is_backlog):
+            for layer in (layer for layer in STAGES if layer in layers):
+                # A group keeps its worker until it is done, or the first groups would all reach the warehouse late.
+                with self._decoding if layer is Layer.NORMALIZED_LOAD else nullcontext():
+                    for inputs in () if self._is_stopped else self._jobs(layer, set(tenant_ids)):
+                        if not self._is_stopped:
+                            self._attempt(layer, inputs)
 
     def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
         queued = self._backends.state.batches.queued(layer.upstream, tenant_ids - self.failures.keys())
@@ -163,31 +168,6 @@ class Runner:
                     outcomes.quarantine_promoted(state, records, layer, batch_id)
                 state.batches.finish(batches)
         return batches
-
-
-def _in_order(steps: Sequence[Callable[[], None]], *, beside: bool) -> Generator[int, None, None]:
-    """Run the steps, and yield how many are done: at the end and, if they run `beside`, when the caller would wait."""
-    if not beside:
-        for step in steps:
-            step()
-        yield len(steps)
-        return
-    futures: list[Future[None]] = []
-
-    def run(n: int) -> None:
-        if n:
-            futures[n - 1].result()  # after an outage, no batch may overtake those that it stopped
-        steps[n]()
-
-    pool = ThreadPoolExecutor(1)
-    try:
-        futures.extend(pool.submit(run, n) for n in range(len(steps)))
-        for done, future in enumerate(futures, 1):
-            future.result()
-            if done == len(steps) or not futures[done].done():
-                yield done
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _by_tenant(batches: Sequence[Batch]) -> dict[str, list[Batch]]:

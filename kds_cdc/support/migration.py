@@ -15,7 +15,7 @@ from kds_cdc.catalog.curated_tables import BATCH, CuratedTable
 from kds_cdc.catalog.entities import Entity
 from kds_cdc.catalog.staging_columns import METADATA, TENANT, VERSION_METADATA, staging_name, types_of
 from kds_cdc.errors import InputError, StatementError
-from kds_cdc.support import company_views, indexes, views
+from kds_cdc.support import company_views, indexes, sql, views
 from kds_cdc.support.warehouse_tables import (
     BOOKKEEPING,
     CHANGED_ROWS,
@@ -172,7 +172,8 @@ class _Migration:
             old, enough = present.get(name), narrowest.get(name.lower(), new)
             if old is None:
                 changes[name] = (new, None)
-            elif new != enough and not self._has_rows(table, f"{quote(name)} IS NOT NULL"):  # text for want of a value
+            elif new != enough and not sql.has_rows(self._session, f"{table} WHERE {quote(name)} IS NOT NULL"):
+                # It was text only for want of a value.
                 changes[name] = (enough, self._session.cast("NULL", UNKNOWN, enough))
             elif new != old:
                 changes[name] = (new, self._session.cast(quote(name), old, new))
@@ -207,7 +208,7 @@ class _Migration:
         return changes
 
     def _queue_rebuild(self, entities: set[Entity]) -> None:
-        filled = [entity for entity in entities if self._has_rows(entity.staging_table)]
+        filled = [entity for entity in entities if sql.has_rows(self._session, entity.staging_table)]
         for entity in filled:
             rows = f"SELECT tenant_id, '{entity.name}', _key FROM {entity.staging_table}"
             self._session.execute(f"INSERT INTO {CHANGED_ROWS.name} {rows}")
@@ -242,9 +243,6 @@ class _Migration:
             else:
                 self._session.change_type(table, name, new, value)
             self.existing[table][name] = _as_listed(new)
-
-    def _has_rows(self, table: str, condition: str = "TRUE") -> bool:
-        return bool(self._session.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"))
 
 
 def _metadata(entity: Entity, table: str) -> Columns:

@@ -38,12 +38,17 @@ def render(name: str, /, **values: object) -> str:
 
 
 def run(session: Session, name: str, **values: object) -> None:
-    """Run each statement of `<name>.sql` as soon as it is rendered, so that `locate` sees what the earlier ones did."""
-    rest = ""
-    for text in _templates.get_template(f"{name}.sql").generate(values, locate=partial(locate, session)):
+    """Run each statement of `<name>.sql` as soon as it is rendered, so that `locate` and `has_rows` see what it did."""
+    rest, queries = "", {"locate": partial(locate, session), "has_rows": partial(has_rows, session)}
+    for text in _templates.get_template(f"{name}.sql").generate(values | queries):
         *statements, rest = (rest + text).split(_END)
         for statement in statements:
             session.execute(statement.strip())
+
+
+def has_rows(session: Session, source: str) -> bool:
+    """`source` is what follows FROM."""
+    return bool(session.rows(f"SELECT 1 FROM {source} LIMIT 1"))
 
 
 def locate(session: Session, revisions: str) -> Callable[[str], str]:

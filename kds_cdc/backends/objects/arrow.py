@@ -5,14 +5,13 @@ and this form a tenth of that. `pyarrow.ipc.open_stream(pyarrow.input_stream(pat
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 
 import polars as pl
 import pyarrow as pa
 import zstandard
 
-from kds_cdc.backends.objects.runs import WORKERS, File, Run, runs_of
+from kds_cdc.backends.objects.runs import File, Run, map_in_threads, runs_of
 
 _ROWS_AT_ONCE = 4_000
 """Converting to Arrow copies the text, so it is done in pieces that stay in the processor's cache."""
@@ -41,8 +40,7 @@ def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
             files.append(File(run.values, run.rows, compressor.compress(buffer[: sink.tell()])))
         return files
 
-    with ThreadPoolExecutor(WORKERS) as pool:
-        return list(chain.from_iterable(pool.map(encode_piece, pieces.values())))
+    return list(chain.from_iterable(map_in_threads(encode_piece, list(pieces.values()))))
 
 
 def encode(rows: pl.DataFrame) -> bytes:
@@ -67,10 +65,7 @@ def decode(objects: Sequence[bytes], added: pl.Schema) -> pl.DataFrame:
         return pl.concat([*parts[1:], parts[0]], how="diagonal")
 
     pieces = [list(objects[start : start + _FILES_AT_ONCE]) for start in range(0, len(objects), _FILES_AT_ONCE)]
-    if len(pieces) == 1:
-        return decode_piece(pieces[0]).rechunk()
-    with ThreadPoolExecutor(WORKERS) as pool:
-        return pl.concat(pool.map(decode_piece, pieces), how="diagonal").rechunk()
+    return pl.concat(map_in_threads(decode_piece, pieces), how="diagonal").rechunk()
 
 
 def _schema_message(stream: bytes) -> bytes:

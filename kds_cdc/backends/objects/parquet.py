@@ -2,12 +2,11 @@
 
 import io
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from kds_cdc.backends.objects.runs import WORKERS, File, Run, runs_of
+from kds_cdc.backends.objects.runs import File, Run, map_in_threads, runs_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,8 +28,7 @@ def encode_groups(table: "pa.Table", by: Sequence[str]) -> list[File]:
         pq.write_table(table.slice(run.start, run.rows), sink, compression="snappy", store_schema=False, **options)
         return File(run.values, run.rows, sink.getvalue().to_pybytes())
 
-    with ThreadPoolExecutor(WORKERS) as pool:
-        return list(pool.map(encode_run, runs_of(pl.DataFrame(table.select(by)), by)))
+    return map_in_threads(encode_run, runs_of(pl.DataFrame(table.select(by)), by))
 
 
 def scan(objects: Sequence[bytes]) -> pl.LazyFrame:

@@ -1,12 +1,18 @@
 """Cutting sorted rows into a file for each group, which is what a sweep over many tenants mostly does."""
 
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
-WORKERS = min(pl.thread_pool_size(), 2)
+from kds_cdc.cores import CORES
+
+WORKERS = min(pl.thread_pool_size(), CORES)
+_STRETCHES_PER_WORKER = 4
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Run(NamedTuple):
@@ -20,6 +26,16 @@ class File(NamedTuple):
     """What its rows have in common."""
     rows: int
     data: bytes
+
+
+def map_in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Each thread takes a long stretch of the items, since handing one over takes a fifth as long as a small file."""
+    if WORKERS == 1 or len(items) <= 1:
+        return list(map(function, items))
+    step = -(-len(items) // (_STRETCHES_PER_WORKER * WORKERS))
+    with ThreadPoolExecutor(WORKERS) as pool:
+        stretches = pool.map(lambda start: list(map(function, items[start : start + step])), range(0, len(items), step))
+        return list(chain.from_iterable(stretches))
 
 
 def starts(by: Sequence[str]) -> pl.Expr:

@@ -1,6 +1,5 @@
 """Each layer's batches, their links and the checkpoints. A succeeded batch is queued until the next layer takes it."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
 from datetime import datetime
@@ -34,6 +33,14 @@ class Queued(NamedTuple):
     rows: int
     landed_at: datetime
     finished_at: datetime
+
+
+class QueuedSize(NamedTuple):
+    rows: int
+    bytes: int
+    """With what the batches themselves take in memory."""
+    raw_bytes: int
+    """Of tenant RAW alone, which is still to be decoded."""
 
 
 class Batches:
@@ -183,9 +190,14 @@ class Batches:
         replaced = update(batches).where(*self._kept(Layer.TENANT_RAW, tenant_ids), *chosen).values(retired=REPLACED)
         self._database.execute(replaced)
 
-    def queued_counts(self) -> dict[str, int]:
-        query = select(batches.c.tenant_id, func.count()).where(*_IS_QUEUED_ANYWHERE).group_by(batches.c.tenant_id)
-        return Counter(dict(map(tuple, self._database.rows(query))))
+    def queued_sizes(self, tenant_ids: Collection[str]) -> dict[str, QueuedSize]:
+        column = batches.c
+        raw_bytes = case((column.layer == Layer.TENANT_RAW, column.bytes), else_=0)
+        sums = (func.sum(one) for one in (column.rows, column.bytes + BATCH_OVERHEAD, raw_bytes))
+        query = select(column.tenant_id, *sums).where(*_IS_QUEUED_ANYWHERE, *self._of(tenant_ids))
+        return {
+            one: QueuedSize(*map(int, sizes)) for one, *sizes in self._database.rows(query.group_by(column.tenant_id))
+        }
 
     def remove_tenant(self, tenant_id: str) -> None:
         for table in (batches, checkpoints):

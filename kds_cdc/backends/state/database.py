@@ -38,7 +38,12 @@ REVISION = "0002"
 """The newest migration. Knowing it here spares every command the import of Alembic."""
 MIGRATIONS = Path(__file__).with_name("migrations")
 
-_SQLITE_PRAGMAS = ("synchronous = FULL", "busy_timeout = 120000", "cache_size = -24576")
+_SQLITE_PRAGMAS = (
+    "synchronous = FULL",
+    "busy_timeout = 120000",
+    "cache_size = -24576",
+    "journal_size_limit = 33554432",
+)
 _POSTGRESQL_ARGUMENTS = {
     "connect_timeout": 10,
     # An RDS failover drops packets without closing the connection. These give it up after a minute, and not hours.

@@ -202,7 +202,7 @@ class Warehouse(ABC):
         return False
 
     def kept_open(self, *, is_backlog: bool = False) -> AbstractContextManager[None]:
-        """Meanwhile, let this thread's writing sessions share what is slow to open. It must not `read`, or be idle."""
+        """Meanwhile, let this thread's writing sessions share what is slow to open. It must not nest them."""
         return nullcontext()
 
     @abstractmethod

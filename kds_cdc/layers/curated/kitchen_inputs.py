@@ -41,7 +41,7 @@ def prepare(backends: Backends, session: Session, existing: Existing, staged: di
         if entity.is_fixed and entity.history
     }
     sql.run(session, "kitchen/sql/affected", staged=staged)
-    while session.rows("SELECT 1 FROM further_items LIMIT 1"):
+    while sql.has_rows(session, "further_items"):
         sql.run(session, "kitchen/sql/affect_further")
         sql.run(session, "kitchen/sql/affected", staged=staged)
     values = {"purge_after": backends.settings.purge_after_seconds, "bump_columns": _BUMP_COLUMNS}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 import polars as pl
@@ -35,6 +36,7 @@ def _sighting(shape: Shape, records: pl.DataFrame) -> SourceSchema:
     return SourceSchema(shape.described, _defaults(shape), *first.row(0))
 
 
+@lru_cache(256)
 def _defaults(shape: Shape) -> dict[str, str]:
     """Debezium gives CURRENT_TIMESTAMP as the first moment of 1970, which is no constant."""
     found = {}

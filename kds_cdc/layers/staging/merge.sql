@@ -1,17 +1,19 @@
 -- Merges one entity's load files, already copied into temporary tables, into staging. Running it again changes nothing.
 
-{% set loaded %}
-(
-    {% for load in loads %}
-    SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM {{ load.latest }} AS latest
-    {{ "UNION ALL" if not loop.last }}
-    {% endfor %}
-) AS loaded
-{%- endset %}
+CREATE TEMP TABLE loaded_keys AS
+{% for load in loads %}
+SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM {{ load.latest }} AS latest
+WHERE tenant_id IN ({{ tenants }})
+{{ "UNION ALL" if not loop.last }}
+{% endfor %}
+;
+
+{% set loaded = "loaded_keys AS loaded" %}
+{% set has_retractions = has_rows("loaded_keys WHERE _retracted") %}
 {% set unbeaten %}
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ({{ tenants }})
+WHERE beaten._key IS NULL
 {%- endset %}
 {% set is_stored = locate(
     "SELECT staged._revision FROM %s JOIN %s AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key"
@@ -27,14 +29,15 @@ SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM {{ loaded }}
 JOIN kds_meta.retractions AS gone ON gone.tenant_id = loaded.tenant_id AND gone.row_key = loaded._key
 WHERE gone.entity = '{{ entity.name }}' AND gone.revision > loaded._revision
+{% if loaded_twice %}
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
 FROM {{ loaded }}
-JOIN (
-    SELECT tenant_id, _key, _revision, _load_batch_id FROM {{ loaded }} WHERE tenant_id IN ({{ loaded_twice }})
-) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+JOIN loaded_keys AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
 WHERE other._revision > loaded._revision
-    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
+    OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id)
+{% endif %}
+;
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
@@ -54,7 +57,7 @@ SELECT DISTINCT tenant_id, '{{ related }}', {{ column }} FROM replaced WHERE {{ 
 -- This spares the kitchen's SQL a search for the bumps' items.
 UNION ALL
 SELECT DISTINCT tenant_id, '{{ entity.parent }}', _parent_key FROM {{ loaded }}
-WHERE _parent_key IS NOT NULL AND tenant_id IN ({{ tenants }})
+WHERE _parent_key IS NOT NULL
 {% endif %}
 ;
 
@@ -68,7 +71,7 @@ WHERE {{ staging }}.tenant_id IN ({{ tenants }}) AND {{ is_stored(staging ~ "._r
 INSERT INTO {{ staging }} ({{ columns | join(", ") }}, _batch_id)
 SELECT {{ columns.values() | join(", ") }}, {{ batch_id }}
 FROM {{ load.latest }} AS loaded
-{{ unbeaten }} AND NOT loaded._retracted;
+{{ unbeaten }} AND loaded.tenant_id IN ({{ tenants }}) AND NOT loaded._retracted;
 
 {% if is_of_ticket %}
 -- The second half of a key update can arrive after the first, which then turns out to have been no purge.
@@ -81,13 +84,16 @@ WHERE made._op = 'c' AND gone._op = 'd' AND gone.tenant_id IN ({{ tenants }});
 
 {% endif %}
 {% endfor %}
+{% if has_retractions %}
 INSERT INTO kds_meta.retractions
 SELECT loaded.tenant_id, '{{ entity.name }}', loaded._key, loaded._revision FROM {{ loaded }}
 {{ unbeaten }} AND loaded._retracted;
 
+{% endif %}
 {% if entity.history %}
 -- Versions are only appended, and the history view passes over repeats. A row that has left takes them all along.
 {% set versions = entity.versions_table %}
+{% if has_retractions %}
 DELETE FROM {{ versions }}
 USING (
     SELECT loaded.tenant_id, loaded._key, loaded._revision FROM {{ loaded }}
@@ -96,6 +102,7 @@ USING (
 WHERE {{ versions }}.tenant_id IN ({{ tenants }}) AND {{ versions }}.tenant_id = gone.tenant_id
     AND {{ versions }}._key = gone._key AND {{ versions }}._revision <= gone._revision;
 
+{% endif %}
 {% for load in loads if "_version_id" in load.columns %}
 {% if entity.is_fixed %}
 -- The kitchen's tables read older versions too, which can arrive late.
@@ -114,6 +121,8 @@ WHERE gone.row_key IS NULL AND loaded.tenant_id IN ({{ tenants }}) AND NOT loade
 
 {% endfor %}
 {% endif %}
+DROP TABLE loaded_keys;
+
 DROP TABLE beaten;
 
 DROP TABLE replaced;

@@ -1,6 +1,6 @@
 """Load files to staging: one COPY for each table and file schema, then one merge, for however many tenants."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
@@ -100,7 +100,6 @@ def _fits(loaded: ColumnType, staged: ColumnType) -> bool:
 def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load], existing: Existing) -> None:
     # The kitchen's curated rows sum up their children. Other tables' depend only on their parents.
     relations = {"_parent_key": entity.parent, "_bump_key": entity.claims} if entity.is_fixed else {}
-    load_batches = Counter(str(batch.tenant_id) for batch in job.inputs)
     sql.run(
         session,
         "layers/staging/merge",
@@ -111,7 +110,7 @@ def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load], exist
         values=lambda load, table: _values(session, load.columns, existing[table]),
         relations={column: related for column, related in relations.items() if related},
         tenants=session.literals(job.tenants),
-        loaded_twice=session.literals(tenant_id for tenant_id, count in load_batches.items() if count > 1),
+        loaded_twice=len(job.inputs) > len(job.tenants),
         batch_id=session.literal(job.id),
     )
 

@@ -23,7 +23,7 @@ from kds_cdc.support.batching import first_within, within
 MAX_OBJECTS = 5_000
 """One message group lands ten messages an object. This many make a full batch."""
 MAX_RELEASED = 50_000
-MESSAGE_OVERHEAD = 400
+MESSAGE_OVERHEAD = 450
 """What a message counts for while its body is unread, so that a flood of tiny ones cannot fill the memory."""
 PASS_BATCHES = 3
 """A pass takes this many times `batch_bytes`. Each pass writes a file for each tenant and table, so few are best."""

@@ -55,6 +55,7 @@ def promote(backends: Backends, observer: Observer, *, wait: bool = True) -> Non
             _promote(backends, lease, taken, observer)
             due -= taken.messages.height if taken.landing_ids and not taken.is_backfill else 0
             was_backfill = taken.is_backfill
+            del taken  # before the next pass needs as much memory
 
 
 def has_other_work(backends: Backends) -> bool:

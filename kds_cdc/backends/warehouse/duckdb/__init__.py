@@ -1,23 +1,22 @@
-"""DuckDB, with a file for each database. It admits one process at a time, so sessions take turns under a lock."""
+"""DuckDB, with a file for each database."""
 
-import os
 import shutil
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
-from filelock import FileLock
 from tenacity import Retrying, retry_if_exception
 
 from kds_cdc.backends.warehouse import SCHEMAS, Session, Warehouse
-from kds_cdc.backends.warehouse.duckdb.sessions import LARGE_ROW_GROUP, SMALL_ROW_GROUP, Reader, Writer
-from kds_cdc.errors import UnavailableError, WarehouseMemoryError
+from kds_cdc.backends.warehouse.duckdb.sessions import LARGE_ROW_GROUP, Reader, Writer
+from kds_cdc.backends.warehouse.duckdb.sharing import SharedDatabase, locked
+from kds_cdc.cores import CORES
+from kds_cdc.errors import WarehouseMemoryError
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -25,44 +24,27 @@ _CONFIG: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 _WRITER_CONFIG: dict[str, Any] = _CONFIG | {
-    "threads": min(os.cpu_count() or 1, 4),  # each needs its own share of the memory
     "arrow_large_buffer_size": True,  # or the text of one fetch could not pass 2 GB
 }
-_FIRST_MEMORY_BYTES = 320_000_000
+_FIRST_MEMORY_BYTES = max(320_000_000, 80_000_000 * CORES)
 """Past its limit DuckDB spills to disk, but each operator must hold 2,048 rows at once, however long they are."""
-_KEPT_SECONDS = 3
-_MERGES_IN_SWEEP, _MERGES_IN_HOUSEKEEPING = 4, 100
-"""The most for each table and checkpoint. A tenant's removal can leave many row groups to merge."""
 
 
-class _Kept:
-    """An open database, which is closed when a session fails, or ends after `seconds`."""
+class _Use(NamedTuple):
+    """At a checkpoint, DuckDB rewrites neighbouring row groups whose rows fit in fewer of `row_group` rows each."""
 
-    def __init__(self, seconds: float, *, is_backlog: bool = False) -> None:
-        self._seconds, self._stack, self.is_backlog = seconds, ExitStack(), is_backlog
-        self._database: str | None = None
+    row_group: int
+    merges: int
+    """The most for each table and checkpoint."""
+    threads: int = CORES
+    log_bytes: int = 16 << 20
+    """A larger commit goes straight to a checkpoint."""
 
-    @contextmanager
-    def connection(
-        self, database: str, open_: Callable[[str], AbstractContextManager[Connection]]
-    ) -> Iterator[Connection]:
-        if database != self._database:
-            self.close()
-            self._shared = self._stack.enter_context(open_(database))
-            self._database, self._deadline = database, time.monotonic() + self._seconds
-        try:
-            with closing(self._shared.cursor()) as own:  # its temporary tables end with it
-                yield own
-        except BaseException:
-            self._database = None
-            with self._stack:  # closes it, knowing of the error
-                raise
-        if time.monotonic() >= self._deadline:
-            self.close()
 
-    def close(self) -> None:
-        self._database = None
-        self._stack.close()
+_SWEEP = _Use(8_192, merges=4)
+"""Each sweep adds a tiny row group to each table. With a larger size, one would rewrite all that a backlog has left."""
+_BACKLOG = _Use(LARGE_ROW_GROUP, merges=0, threads=max(CORES - 1, 1), log_bytes=1_000)
+_HOUSEKEEPING = _Use(LARGE_ROW_GROUP, merges=100)
 
 
 class DuckDB(Warehouse):
@@ -70,7 +52,7 @@ class DuckDB(Warehouse):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._thread = threading.local()
+        self._thread, self._shared = threading.local(), SharedDatabase()
         self._memory_bytes = _FIRST_MEMORY_BYTES
 
     def exists(self, database: str) -> bool:
@@ -102,7 +84,7 @@ class DuckDB(Warehouse):
     def _copy(self, database: str) -> None:
         file = self._file(database)
         draft = file.with_suffix(".draft")
-        with self._open(database) as connection:
+        with self._open(database, _BACKLOG) as connection:
             session = Writer(connection)
             for leftover in (draft, Path(f"{draft}.wal")):
                 leftover.unlink(missing_ok=True)
@@ -115,7 +97,7 @@ class DuckDB(Warehouse):
             draft.replace(file)
 
     def _merge_row_groups(self, database: str) -> None:
-        with self._open(database, merges=_MERGES_IN_HOUSEKEEPING) as connection:
+        with self._open(database, _HOUSEKEEPING) as connection:
             session = Writer(connection)
             # DuckDB skips a checkpoint unless something has changed.
             session.execute("CREATE OR REPLACE TABLE warehouse.kds_meta.compacting (unused INTEGER)")
@@ -124,34 +106,39 @@ class DuckDB(Warehouse):
 
     @contextmanager
     def kept_open(self, *, is_backlog: bool = False) -> Iterator[None]:
-        with closing(_Kept(_KEPT_SECONDS, is_backlog=is_backlog)) as self._thread.kept:
-            try:
+        self._thread.is_backlog = is_backlog
+        try:
+            with self._shared.kept():
                 yield
-            finally:
-                del self._thread.kept
+        finally:
+            del self._thread.is_backlog
 
     @contextmanager
     def write(self, database: str) -> Iterator[Session]:
-        kept = getattr(self._thread, "kept", None) or _Kept(0)
-        rows, merges = (LARGE_ROW_GROUP, 0) if kept.is_backlog else (SMALL_ROW_GROUP, _MERGES_IN_SWEEP)
-        with kept.connection(database, partial(self._open, row_group=rows, merges=merges)) as connection:
-            session = Writer(connection, has_long_rows=self._memory_bytes > _FIRST_MEMORY_BYTES)
-            session.locates_first = not kept.is_backlog
+        is_backlog = getattr(self._thread, "is_backlog", None)  # None outside `kept_open`
+        open_ = partial(self._open, database, _BACKLOG if is_backlog else _SWEEP)
+        with open_() if is_backlog is None else self._shared.session(self._file(database), open_) as connection:
+            session = Writer(
+                connection,
+                turn=None if is_backlog is None else self._shared.transactions,
+                has_long_rows=self._memory_bytes > _FIRST_MEMORY_BYTES,
+            )
+            session.locates_first = not is_backlog
             session.execute("USE warehouse")
             yield session
 
     @contextmanager
     def read(self, database: str, tenant_id: str | None = None) -> Iterator[Session]:
-        with self._turn(database), closing(duckdb.connect(config=_CONFIG)) as connection:
+        with locked(self._file(database)), closing(duckdb.connect(config=_CONFIG)) as connection:
             session = Reader(connection)
             session.open(self._file(database), tenant_id)
             yield session
 
     @contextmanager
-    def _open(self, database: str, row_group: int = LARGE_ROW_GROUP, merges: int = 0) -> Iterator[Connection]:
-        """At each checkpoint, DuckDB merges neighbouring row groups whose rows fit in fewer of the given size."""
-        config: dict[str, Any] = _WRITER_CONFIG | {"memory_limit": f"{self._memory_bytes}B", "max_vacuum_tasks": merges}
-        with self._turn(database), closing(duckdb.connect(config=config)) as connection:
+    def _open(self, database: str, use: _Use) -> Iterator[Connection]:
+        config: dict[str, Any] = _WRITER_CONFIG | {"memory_limit": f"{self._memory_bytes}B"}
+        config |= {"threads": use.threads, "max_vacuum_tasks": use.merges, "checkpoint_threshold": f"{use.log_bytes}B"}
+        with locked(self._file(database)), closing(duckdb.connect(config=config)) as connection:
             session, file = Writer(connection), self._file(database)
             if not file.exists():  # a file whose creation was cut short could never be opened
                 draft = file.with_suffix(".draft")
@@ -161,23 +148,10 @@ class DuckDB(Warehouse):
                 draft.rename(file)
             # First, because attaching replays the write-ahead log, which can spill.
             session.execute(f"SET temp_directory = {session.literal(f'{file}.tmp')}")
-            session.attach(file, "warehouse", row_group=row_group)
+            session.attach(file, "warehouse", row_group=use.row_group)
             for schema in SCHEMAS:
                 session.execute(f"CREATE SCHEMA IF NOT EXISTS warehouse.{schema}")
             yield connection
 
     def _file(self, database: str) -> Path:
         return self.folder / f"{database}.duckdb"
-
-    @contextmanager
-    def _turn(self, database: str) -> Iterator[None]:
-        lock = FileLock(self.folder / f".{database}.lock")
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire(poll_interval=0.02)
-        except OSError as error:
-            raise UnavailableError(f"Cannot use {self.folder}: {error.strerror}") from error
-        try:
-            yield
-        finally:
-            lock.release()

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ from kds_cdc.errors import KdsError, StatementError, UnavailableError, Warehouse
 
 _FOREIGN_LOCK_SECONDS = 60
 """How long a sweep waits for a program that has opened the file without our lock, such as DuckDB's own shell."""
-SMALL_ROW_GROUP, LARGE_ROW_GROUP = 8_192, 122_880
-"""In rows. Each sweep adds a row group to each table, and merging it with the last one rewrites both."""
+LARGE_ROW_GROUP = 122_880
+"""DuckDB's default."""
 _FETCH_ROWS = 2_048
 _ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException, duckdb.IOException)
 """Errors whose text never quotes a row."""
@@ -28,8 +28,15 @@ _NO_MEMORY = re.compile(r"(TransactionContext|FATAL|IO) Error: .*(could not allo
 
 
 class Writer(Session):
-    def __init__(self, connection: duckdb.DuckDBPyConnection, *, has_long_rows: bool = False) -> None:
-        self._connection, self._has_long_rows = connection, has_long_rows
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        *,
+        turn: AbstractContextManager[Any] | None = None,
+        has_long_rows: bool = False,
+    ) -> None:
+        """Sessions that share an open database hold its `turn` during a transaction."""
+        self._connection, self._turn, self._has_long_rows = connection, turn or nullcontext(), has_long_rows
 
     def attach(self, file: Path, name: str, *, read_only: bool = False, row_group: int = LARGE_ROW_GROUP) -> None:
         options = "TYPE duckdb, READ_ONLY" if read_only else f"TYPE duckdb, ROW_GROUP_SIZE {row_group}"
@@ -58,25 +65,25 @@ class Writer(Session):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.execute("BEGIN")
-        try:
-            yield
-        except BaseException:
-            with suppress(duckdb.Error):
-                self._connection.rollback()
-            raise
-        self.execute("COMMIT")
-
-    def load(self, table: Table, lake: ObjectStore, files: Mapping[str, int]) -> None:
-        from kds_cdc.backends.objects import parquet  # `query` starts faster without Polars
-
-        rows = parquet.scan(lake.get(list(files))).collect().rechunk().to_arrow()
-        with self._translated():
-            self._connection.register(table.name, rows)
+        with self._turn:
+            self.execute("BEGIN")
+            try:
+                yield
+            except BaseException:
+                with suppress(duckdb.Error):
+                    self._connection.rollback()
+                raise
+            self.execute("COMMIT")
 
     def copy(self, table: Table, lake: ObjectStore, files: Mapping[str, int]) -> None:
-        self.load(Table("copied_files", table.columns), lake, files)
-        self.execute(f"INSERT INTO {table.name} SELECT * FROM copied_files")
+        from kds_cdc.backends.objects import parquet  # `query` starts faster without Polars
+
+        if not files:
+            return
+        rows = parquet.scan(lake.get(list(files))).collect().rechunk()
+        with self._translated():
+            # As a bare Arrow stream, the frame's text is read where it is.
+            self._connection.from_arrow(rows.__arrow_c_stream__()).insert_into(table.name)
 
     def unload(self, select: str, lake: ObjectStore, prefix: str, partition_by: Sequence[str]) -> dict[str, int]:
         """DuckDB's own COPY would reach S3 only through an extension, and publishes files before they are whole."""

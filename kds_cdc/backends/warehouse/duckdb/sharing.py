@@ -1,0 +1,102 @@
+"""A DuckDB file admits one process at a time. Processes queue for it, and one process's threads share it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection as Connection
+from filelock import FileLock, Timeout
+
+from kds_cdc.errors import UnavailableError
+
+_POLL_SECONDS = 0.02
+
+
+@contextmanager
+def locked(file: Path) -> Iterator[None]:
+    """Wait for the file's lock. Whoever is next holds a second lock meanwhile, which tells the holder to give way."""
+    lock = _lock(file, "lock")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with _lock(file, "next.lock").acquire(poll_interval=_POLL_SECONDS):
+            lock.acquire(poll_interval=_POLL_SECONDS)
+    except OSError as error:
+        raise UnavailableError(f"Cannot use {file.parent}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _is_awaited(file: Path) -> bool:
+    try:
+        with _lock(file, "next.lock").acquire(blocking=False):
+            return False
+    except (Timeout, OSError):
+        return True
+
+
+def _lock(file: Path, suffix: str) -> FileLock:
+    return FileLock(file.with_name(f".{file.stem}.{suffix}"), thread_local=False)
+
+
+class SharedDatabase:
+    """Keeps one file open between sessions, since closing it writes a checkpoint and empties the cache.
+
+    It is closed when a session fails, when another process or another file is waiting, and at the end of `kept`.
+    """
+
+    def __init__(self) -> None:
+        self.transactions = threading.Lock()
+        """The sessions take it for each transaction."""
+        self._changed, self._stack = threading.Condition(), ExitStack()
+        self._file: Path | None = None
+        self._keepers = self._sessions = 0
+        self._is_closing = False
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        ended = threading.Event()
+        threading.Thread(target=self._give_way, args=(ended,), name="duckdb-sharing", daemon=True).start()
+        with self._changed:
+            self._keepers += 1
+        try:
+            yield
+        finally:
+            ended.set()
+            with self._changed:
+                self._keepers -= 1
+                self._close_if_idle(is_due=not self._keepers)
+
+    @contextmanager
+    def session(self, file: Path, open_: Callable[[], AbstractContextManager[Connection]]) -> Iterator[Connection]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._sessions or (file == self._file and not self._is_closing))
+            if file != self._file:
+                self._close_if_idle(is_due=True)
+                self._connection, self._file = self._stack.enter_context(open_()), file
+            self._sessions += 1
+        has_failed = True
+        try:
+            with closing(self._connection.cursor()) as own:  # its temporary tables end with it
+                yield own
+            has_failed = False
+        finally:
+            with self._changed:
+                self._sessions -= 1
+                self._close_if_idle(is_due=has_failed)
+
+    def _give_way(self, ended: threading.Event) -> None:
+        while not ended.wait(_POLL_SECONDS):
+            with self._changed:
+                self._close_if_idle(is_due=self._file is not None and _is_awaited(self._file))
+
+    def _close_if_idle(self, *, is_due: bool) -> None:
+        """Once closing is due, no session begins until the last one has ended."""
+        self._is_closing |= is_due
+        if not self._sessions:
+            self._changed.notify_all()
+            if self._is_closing:
+                self._file, self._is_closing = None, False
+                self._stack.close()
