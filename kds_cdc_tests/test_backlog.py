@@ -1,11 +1,9 @@
-"""A backlog is decoded by a second process, and its stages overlap. Here every stream counts as one."""
+"""A backlog is decoded by worker processes, and its stages overlap. Here every stream counts as one."""
 
 import os
 import signal
 import subprocess
 import sys
-import threading
-from itertools import count
 
 import psutil
 import pytest
@@ -17,12 +15,10 @@ from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.debezium import events
 from kds_cdc.errors import InputError, UnavailableError
 from kds_cdc.layers.landing_raw.landing import land
-from kds_cdc.layers.staging.staging import stage
 from kds_cdc.layers.tenant_raw import promotion
 from kds_cdc.layers.tenant_raw.raw_format import decode
 from kds_cdc.scheduling import decoder, ingest
 from kds_cdc.scheduling.replay import replay
-from kds_cdc.scheduling.runner import STAGES
 from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import capture, feed, register, scrambled
@@ -35,6 +31,7 @@ SERVICE = capture("service")
 @pytest.fixture(autouse=True)
 def as_backlog(home, monkeypatch):
     monkeypatch.setattr(decoder, "WORTHWHILE_BYTES", 0)
+    monkeypatch.setattr(decoder, "WORKERS", 1)
 
 
 def installed(recorded, batch_bytes=400_000, **settings):
@@ -63,13 +60,15 @@ def run():
     return backends, run, progress
 
 
-def test_files_landed_by_the_second_process_converge_on_the_source(run, tmp_path):
+def test_several_workers_land_each_message_once_and_converge_on_the_source(run, tmp_path, monkeypatch):
     backends, run, progress = run
+    monkeypatch.setattr(decoder, "WORKERS", 2)
     paths = [tmp_path / f"{part}.ndjson" for part in range(3)]
     for part, path in enumerate(paths):
         path.write_bytes(b"\n".join(SERVICE.bodies[part::3]))
     run(paths)
     assert differences(backends, SERVICE) == []
+    assert backends.state.outcomes()["landed"] == len(SERVICE.bodies)
     assert sum(progress) == sum(path.stat().st_size for path in paths)
 
 
@@ -93,7 +92,7 @@ def test_a_scrambled_backlog_and_its_replay_converge_on_the_source(name, templat
     assert differences(backends, recorded) == []
 
 
-def test_bodies_read_in_shares_reach_the_right_records_unchanged():
+def test_bodies_reach_the_right_records_unchanged():
     backends = landed(SERVICE)
     promotion.promote(backends, unobserved)
     records = decode(backends.lake.get(raw_keys(backends)))
@@ -118,7 +117,7 @@ def test_a_pass_whose_files_cannot_be_written_commits_nothing(monkeypatch):
     assert backends.state.outcomes()["duplicate"] == 0
 
 
-def test_a_tenant_that_fails_in_the_second_process_stops_no_other():
+def test_a_tenant_that_fails_in_a_worker_stops_no_other():
     backends = landed(SERVICE)
     promotion.promote(backends, unobserved)
     _, broken, *others = tenant_ids = sorted(SERVICE.companies)
@@ -129,7 +128,7 @@ def test_a_tenant_that_fails_in_the_second_process_stops_no_other():
     assert [row["tenant_id"] for row in curated] == [tenant_ids[0], *others]
 
 
-def test_killing_the_second_process_fails_no_tenant_and_loses_nothing():
+def test_killing_a_worker_fails_no_tenant_and_loses_nothing():
     backends = landed(SERVICE)
 
     def kill(batches):
@@ -154,12 +153,12 @@ def die_while_answering(backends):
     return b"x" * 1_000_000
 
 
-def test_a_second_process_that_is_killed_in_the_middle_of_an_answer_is_not_waited_for(backends):
+def test_a_worker_that_is_killed_in_the_middle_of_an_answer_is_not_waited_for(backends):
     with pytest.raises(UnavailableError, match="has been killed"), decoder.for_bytes(backends, 1) as chosen:
         chosen.call(die_while_answering)
 
 
-def test_the_second_process_does_not_run_the_callers_script_again(tmp_path):
+def test_a_worker_does_not_run_the_callers_script_again(tmp_path):
     (script := tmp_path / "script.py").write_text(
         "from kds_cdc.backends import Backends; from kds_cdc.settings import Settings\n"
         "from kds_cdc.scheduling import decoder\n"
@@ -169,7 +168,7 @@ def test_the_second_process_does_not_run_the_callers_script_again(tmp_path):
     assert subprocess.check_output([sys.executable, script], text=True).split() == ["started", "True"]
 
 
-def test_the_second_process_ends_when_the_first_is_killed():
+def test_a_worker_ends_when_the_main_process_is_killed():
     script = (
         "import os, time; from kds_cdc.backends import Backends; from kds_cdc.settings import Settings;"
         "from kds_cdc.scheduling import decoder; held = decoder.for_bytes(Backends(Settings()), 1 << 40);"
@@ -183,25 +182,26 @@ def test_the_second_process_ends_when_the_first_is_killed():
     assert children and all(one.status() == psutil.STATUS_ZOMBIE for one in alive)
 
 
-def test_no_load_job_overtakes_one_that_met_an_outage(monkeypatch):
-    backends, calls, failed = landed(SERVICE), count(), threading.Event()
+def test_no_load_job_overtakes_one_of_its_tenant_that_met_an_outage(monkeypatch):
+    backends, refused = installed(SERVICE, 50_000), []
+    for start in range(0, len(SERVICE.bodies), 700):
+        land(backends, Messages(SERVICE.bodies[start : start + 700], Origin.FILE, "test"))
     promotion.promote(backends, unobserved)
+    tenant_id = min(SERVICE.companies)
 
     def put(objects):
-        if any(key.startswith("load/") for key in objects) and next(calls) == 1:
-            failed.set()
+        if not refused and any(key.startswith("load/") and tenant_id in key for key in objects):
+            refused.append(objects)
             raise UnavailableError("The lake is down")
         type(backends.lake).put(backends.lake, objects)
 
-    def slow_staging(backends, job):
-        assert failed.wait(30)
-        stage(backends, job)
-
     monkeypatch.setattr(backends.lake, "put", put)
-    monkeypatch.setitem(STAGES, Layer.STAGING, slow_staging)
     with pytest.raises(UnavailableError):
         sweep(backends, unobserved)
-    assert len(backends.state.batches.kept(Layer.NORMALIZED_LOAD, SERVICE.companies)) == 1
+    assert len(backends.state.batches.queued(Layer.TENANT_RAW, [tenant_id])) > 1
+    assert backends.state.batches.kept(Layer.NORMALIZED_LOAD, [tenant_id]) == []
+    feed(backends, [])
+    assert differences(backends, SERVICE) == []
 
 
 def test_a_pass_that_one_tenant_dominates_is_divided():

@@ -28,7 +28,7 @@ STAGES: dict[Layer, Stage] = {
     Layer.CURATED: curate,
     Layer.EXPORT: export,
 }
-_SHARES = {Layer.NORMALIZED_LOAD: 0.5, Layer.STAGING: 2, Layer.CURATED: 1, Layer.EXPORT: 2}
+_SHARES = {Layer.NORMALIZED_LOAD: 0.5, Layer.STAGING: 3, Layer.CURATED: 1, Layer.EXPORT: 2}
 """How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
 _GROUP_SHARE = 2
 """The same for a group of tenants that go through the layers together."""

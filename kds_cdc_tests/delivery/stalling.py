@@ -36,7 +36,7 @@ def is_turned_away(settings, step, stall):
         return real(*arguments)
 
     setattr(getattr(backends, part), method, stalling)
-    backends.warehouse.kept_open = lambda **_: nullcontext()  # while it holds DuckDB's lock, nobody can take over
+    backends.warehouse.kept_open = lambda **_: nullcontext()  # a stopped process could not give DuckDB's lock up
     try:
         sweep(backends, unobserved)
     except ConflictError:

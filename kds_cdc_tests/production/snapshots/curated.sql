@@ -32,8 +32,8 @@ LEFT JOIN (
             ROW_NUMBER() OVER (PARTITION BY tenant_id, id ORDER BY is_deleted, _source_at DESC NULLS LAST, _key) AS
         choice
         FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
-        _deleted, _unseen, CAST("id" AS VARCHAR(65535)) AS id, "name" AS name, COALESCE(CAST("is_deleted" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS _soft_deleted, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
+        _deleted, _unseen, _revision, CAST("id" AS VARCHAR(65535)) AS id, "name" AS name, COALESCE(CAST("is_deleted" AS
+        DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
         _deleted AS is_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1
         AND 100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM
         staging.kds_devices WHERE tenant_id IN ('<tenants>')) AS devices
@@ -45,48 +45,10 @@ WHERE i.tenant_id IN ('<tenants>') AND i.station_name <> COALESCE(s.station_name
 
 SELECT DISTINCT entity, tenant_id FROM changed;
 
-INSERT INTO changed
-SELECT gone.tenant_id, 'orders', gone._key
-FROM changed AS c
-JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id,
-        company_id, _key, _op, _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE
-        WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END
-        AS update_time, "customer_guid" AS customer_guid, "external_id" AS external_id, "destination" AS destination,
-        "order_type" AS order_type, "guest_table" AS guest_table, "server_name" AS server_name,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority FROM kds_meta.versions_orders WHERE
-        tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id = c.tenant_id AND made._key =
-        c.row_key
-JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS
-        customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type,
-        "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <>
-        0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_orders WHERE
-        tenant_id IN ('<tenants>')) AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
-WHERE c.entity = 'orders' AND gone._op = 'd'
-UNION ALL
-SELECT gone.tenant_id, 'items', gone._key
-FROM changed AS c
-JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id,
-        company_id, _key, _op, _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE
-        WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END
-        AS update_time, "external_id" AS external_id, "name" AS name, "category" AS category, CAST("device_id" AS
-        VARCHAR(65535)) AS device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
-        CAST("quantity" AS DOUBLE PRECISION) AS quantity FROM kds_meta.versions_items WHERE tenant_id IN ('<tenants>'))
-        AS known WHERE _op = 'c') AS made ON made.tenant_id = c.tenant_id AND made._key = c.row_key
-JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+CREATE TEMP TABLE changed_items AS
+SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision FROM (SELECT tenant_id, company_id, _key,
+        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
         CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
         create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
@@ -96,67 +58,35 @@ JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
         CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
-WHERE c.entity = 'items' AND gone._op = 'd'
-UNION ALL
-SELECT gone.tenant_id, 'item_bumps', gone._key
-FROM changed AS c
-JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id,
-        company_id, _key, _op, _position, _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE
-        WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END
-        AS update_time, CAST("prepared_device_id" AS VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS
-        VARCHAR(65535)) AS done_device_id, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
-        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("prepared_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time,
-        CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS
-        BIGINT) END AS done_local_time FROM kds_meta.versions_item_bumps WHERE tenant_id IN ('<tenants>')) AS known
-        WHERE _op = 'c') AS made ON made.tenant_id = c.tenant_id AND made._key = c.row_key
-JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+        tenant_id IN ('<tenants>')) AS s JOIN (SELECT * FROM changed WHERE entity = 'items') AS k ON k.tenant_id =
+        s.tenant_id AND k.row_key = s._key
+WHERE TRUE
+UNION
+SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision FROM (SELECT tenant_id, company_id, _key,
+        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
         CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
         create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
-        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
-        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
-        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
-        ('<tenants>')) AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
-WHERE c.entity = 'item_bumps' AND gone._op = 'd';
-
-INSERT INTO changed
-SELECT b.tenant_id, 'items', b._parent_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
-        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
-        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
-        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
-        ('<tenants>')) AS b
-JOIN changed AS c ON c.tenant_id = b.tenant_id AND c.row_key = b._key AND c.entity = 'item_bumps'
-WHERE b._parent_key IS NOT NULL;
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
+        tenant_id IN ('<tenants>')) AS s JOIN (SELECT * FROM changed WHERE entity = 'item_bumps') AS k ON k.tenant_id =
+        s.tenant_id AND k.row_key = s._bump_key
+WHERE TRUE;
 
 CREATE TEMP TABLE affected_orders AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'orders'
 UNION
-SELECT i.tenant_id, i._parent_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+SELECT tenant_id, _parent_key FROM changed_items;
+
+CREATE TEMP TABLE staged_items AS
+SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision FROM (SELECT tenant_id, company_id, _key,
+        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
         CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
         create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
@@ -166,64 +96,26 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
         CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS i
-JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._key AND c.entity = 'items'
-UNION
-SELECT i.tenant_id, i._parent_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
-        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS i
-JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps';
+        tenant_id IN ('<tenants>')) AS s JOIN affected_orders AS k ON k.tenant_id = s.tenant_id AND k.row_key =
+        s._parent_key
+WHERE TRUE
+UNION ALL
+SELECT * FROM changed_items WHERE _parent_key IS NULL;
 
 CREATE TEMP TABLE affected_items AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'items'
 UNION
-SELECT i.tenant_id, i._key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
-        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS i
-JOIN affected_orders AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._parent_key
-UNION
-SELECT i.tenant_id, i._key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
-        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS i
-JOIN changed AS c ON c.tenant_id = i.tenant_id AND c.row_key = i._bump_key AND c.entity = 'item_bumps'
-WHERE i._parent_key IS NULL;
+SELECT tenant_id, _key FROM staged_items;
 
-CREATE TEMP TABLE affected_item_bumps AS
+CREATE TEMP TABLE named_bumps AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'item_bumps'
 UNION
-SELECT b.tenant_id, b._key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+SELECT tenant_id, _bump_key FROM staged_items;
+
+CREATE TEMP TABLE staged_item_bumps AS
+SELECT s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision FROM (SELECT tenant_id, company_id, _key,
+        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
         CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
         create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
@@ -236,55 +128,62 @@ FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
         CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
         FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
-        ('<tenants>')) AS b
-JOIN affected_items AS a ON a.tenant_id = b.tenant_id AND a.row_key = COALESCE(b._parent_key, b._claimant_key)
+        ('<tenants>')) AS s JOIN named_bumps AS k ON k.tenant_id = s.tenant_id AND k.row_key = s._key
+WHERE TRUE
 UNION
-SELECT i.tenant_id, i._bump_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
+SELECT s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision FROM (SELECT tenant_id, company_id, _key,
+        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
         CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
         create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
-        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS i
-JOIN affected_items AS a ON a.tenant_id = i.tenant_id AND a.row_key = i._key;
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
+        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
+        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
+        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
+        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
+        ('<tenants>')) AS s JOIN affected_items AS k ON k.tenant_id = s.tenant_id AND k.row_key =
+        COALESCE(s._parent_key, s._claimant_key)
+WHERE TRUE;
+
+CREATE TEMP TABLE affected_item_bumps AS
+SELECT tenant_id, row_key FROM named_bumps
+UNION
+SELECT tenant_id, _key FROM staged_item_bumps;
 
 CREATE TEMP TABLE bump_links AS
-SELECT b.tenant_id, b._key AS bump_key, COALESCE(b._parent_key, i._key) AS item_key
-FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
-        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
-        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
-        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
-        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' +
-        CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS
-        FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps WHERE tenant_id IN
-        ('<tenants>')) AS b
-JOIN affected_item_bumps AS a ON a.tenant_id = b.tenant_id AND a.row_key = b._key
-LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
-        _deleted, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
-        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
-        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+SELECT b.tenant_id, b._key AS bump_key, COALESCE(b._parent_key, claims.item_key) AS item_key,
+    COALESCE(b._parent_key, claims.item_key, b._claimant_key) AS item_guid
+FROM staged_item_bumps AS b
+LEFT JOIN (
+    SELECT i.tenant_id, i._bump_key, i._key AS item_key
+    FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
+        _deleted, _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS
+        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
+        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
+        "external_id" AS external_id, "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS
+        device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS
+        DOUBLE PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
         CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
         tenant_id IN ('<tenants>')) AS i
-    ON i.tenant_id = b.tenant_id AND i._bump_key = CASE WHEN b._parent_key IS NULL THEN b._key END;
+    JOIN staged_item_bumps AS b ON b.tenant_id = i.tenant_id AND b._key = i._bump_key
+    WHERE b._parent_key IS NULL
+) AS claims ON claims.tenant_id = b.tenant_id AND claims._bump_key = b._key;
+
+CREATE TEMP TABLE further_items AS
+SELECT DISTINCT l.tenant_id, l.item_guid
+FROM bump_links AS l
+LEFT JOIN affected_items AS a ON a.tenant_id = l.tenant_id AND a.row_key = l.item_guid
+WHERE a.row_key IS NULL AND l.item_guid IS NOT NULL;
+
+SELECT 1 FROM further_items LIMIT 1;
 
 CREATE TEMP TABLE order_facts AS
 SELECT o.*, CASE WHEN o.create_local_time - o.create_time BETWEEN -86400 AND 86400
@@ -292,38 +191,39 @@ SELECT o.*, CASE WHEN o.create_local_time - o.create_time BETWEEN -86400 AND 864
         o.create_time) + 86400, FALSE) AS is_purged, (o._soft_deleted OR (o.is_deleted AND NOT COALESCE(o.deleted_time
         >= LEAST(o.create_time, o.create_time) + 86400, FALSE))) AS is_voided
 FROM (
-    WITH own AS (
-        SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
-        _source_at, _deleted, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS
-        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
-        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
-        "customer_guid" AS customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS
-        order_type, "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS
-        _soft_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM
-        staging.kds_orders WHERE tenant_id IN ('<tenants>')) AS s
-        JOIN affected_orders AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
-        WHERE NOT COALESCE(s._unseen, FALSE)
-    )
+    WITH own AS (SELECT * FROM (
+    SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
+        _source_at, _deleted, _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
+        _deleted AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN
+        CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS
+        update_time, "customer_guid" AS customer_guid, "external_id" AS external_id, "destination" AS destination,
+        "order_type" AS order_type, "guest_table" AS guest_table, "server_name" AS server_name,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS
+        DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS
+        DATE) AS _created_on FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')) AS s
+    JOIN affected_orders AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+    WHERE TRUE
+) AS s WHERE NOT COALESCE(s._unseen, FALSE))
     SELECT s.*,
         CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
     FROM own AS s
     LEFT JOIN (
         SELECT DISTINCT own.tenant_id, own._key
-        FROM own JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place,
-        _sent_ns, tenant_id, company_id, _key, _op, _position, _cut_columns, _revision, _batch_id,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS customer_guid, "external_id" AS
-        external_id, "destination" AS destination, "order_type" AS order_type, "guest_table" AS guest_table,
-        "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority FROM
-        kds_meta.versions_orders WHERE tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id =
-        own.tenant_id AND made._position = own._position
+        FROM own JOIN (SELECT tenant_id, _position, _made_at AS made_at
+    FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id, company_id, _key, _op, _position,
+        _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted,
+        CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT)
+        END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS
+        customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type,
+        "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <>
+        0, FALSE) AS is_priority FROM kds_meta.versions_orders WHERE tenant_id IN ('<tenants>')) AS known WHERE _op =
+        'c') AS made ON made.tenant_id = own.tenant_id AND made._position = own._position
+            AND made.made_at = own._source_at
         WHERE own._op = 'd'
     ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
     LEFT JOIN (
@@ -349,38 +249,39 @@ SELECT i.*, (i._soft_deleted OR (i.is_deleted AND NOT COALESCE(i.deleted_time >=
         86400, FALSE))) AS is_voided, COALESCE(i.deleted_time >= LEAST(i.create_time, o.create_time) + 86400, FALSE) OR
         COALESCE(o.is_purged, FALSE) AS is_purged
 FROM (
-    WITH own AS (
-        SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
-        _source_at, _deleted, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS
-        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
-        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
-        "external_id" AS external_id, "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS
-        device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS
-        DOUBLE PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS s
-        JOIN affected_items AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
-        WHERE NOT COALESCE(s._unseen, FALSE)
-    )
+    WITH own AS (SELECT * FROM (
+    SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
+        _source_at, _deleted, _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
+        _deleted AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN
+        CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS
+        update_time, "external_id" AS external_id, "name" AS name, "category" AS category, CAST("device_id" AS
+        VARCHAR(65535)) AS device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority,
+        CAST("quantity" AS DOUBLE PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE)
+        AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND
+        100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM
+        staging.kds_items WHERE tenant_id IN ('<tenants>')) AS s
+    JOIN affected_items AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+    WHERE TRUE
+) AS s WHERE NOT COALESCE(s._unseen, FALSE))
     SELECT s.*,
         CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
     FROM own AS s
     LEFT JOIN (
         SELECT DISTINCT own.tenant_id, own._key
-        FROM own JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place,
-        _sent_ns, tenant_id, company_id, _key, _op, _position, _cut_columns, _revision, _batch_id,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id, "name" AS name, "category"
-        AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id, COALESCE(CAST("is_priority" AS DOUBLE PRECISION)
-        <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE PRECISION) AS quantity FROM kds_meta.versions_items WHERE
-        tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id = own.tenant_id AND
-        made._position = own._position
+        FROM own JOIN (SELECT tenant_id, _position, _made_at AS made_at
+    FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id, company_id, _key, _op, _position,
+        _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted,
+        CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT)
+        END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
+        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
+        PRECISION) AS quantity FROM kds_meta.versions_items WHERE tenant_id IN ('<tenants>')) AS known WHERE _op = 'c')
+        AS made ON made.tenant_id = own.tenant_id AND made._position = own._position
+            AND made.made_at = own._source_at
         WHERE own._op = 'd'
     ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
     LEFT JOIN (
@@ -528,7 +429,7 @@ SELECT linked.*,
     0)
         AS done_time
 FROM (
-    SELECT b.*, l.item_key, COALESCE(l.item_key, b._claimant_key) AS item_guid, i._parent_key AS order_guid,
+    SELECT b.*, l.item_key, l.item_guid, i._parent_key AS order_guid,
         (b._soft_deleted OR (b.is_deleted AND NOT COALESCE(b.deleted_time >= LEAST(b.create_time, o.create_time) +
         86400, FALSE))) AS is_voided,
         COALESCE(CASE WHEN b.create_local_time - b.create_time BETWEEN -86400 AND 86400
@@ -543,44 +444,45 @@ FROM (
         prepared.written_time AS prepared_written, done.written_time AS done_written
     FROM bump_links AS l
     JOIN (
-    WITH own AS (
-        SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
-        _source_at, _deleted, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS
-        is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time"
-        AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time,
-        CAST("prepared_device_id" AS VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS
-        done_device_id, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN
-        CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN
-        CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT)
-        END AS done_local_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+    WITH own AS (SELECT * FROM (
+    SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
+        _source_at, _deleted, _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
+        _deleted AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN
+        CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS
+        update_time, CAST("prepared_device_id" AS VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS
+        VARCHAR(65535)) AS done_device_id, CASE WHEN CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND
+        100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN CAST("prepared_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time,
+        CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS
+        BIGINT) END AS done_local_time, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
         CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_item_bumps
         WHERE tenant_id IN ('<tenants>')) AS s
-        JOIN affected_item_bumps AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
-        WHERE NOT COALESCE(s._unseen, FALSE)
-    )
+    JOIN affected_item_bumps AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+    WHERE TRUE
+) AS s WHERE NOT COALESCE(s._unseen, FALSE))
     SELECT s.*,
         CASE WHEN s._op = 'd' AND rekeyed._key IS NULL THEN EXTRACT(EPOCH FROM s._source_at) END AS deleted_time
     FROM own AS s
     LEFT JOIN (
         SELECT DISTINCT own.tenant_id, own._key
-        FROM own JOIN (SELECT tenant_id, _key, _position FROM (SELECT _version_id, _sequence, _made_at, _place,
-        _sent_ns, tenant_id, company_id, _key, _op, _position, _cut_columns, _revision, _batch_id,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted, CASE WHEN CAST("create_time" AS
-        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN
-        CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS
-        BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000
-        THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS VARCHAR(65535)) AS
-        prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN CAST("status" AS
-        DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS status, CASE WHEN
-        CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("prepared_local_time" AS
-        BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND
-        100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time FROM kds_meta.versions_item_bumps
-        WHERE tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON made.tenant_id = own.tenant_id AND
-        made._position = own._position
+        FROM own JOIN (SELECT tenant_id, _position, _made_at AS made_at
+    FROM (SELECT _version_id, _sequence, _made_at, _place, _sent_ns, tenant_id, company_id, _key, _op, _position,
+        _cut_columns, _revision, _batch_id, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS is_deleted,
+        CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT)
+        END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
+        VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
+        CAST("status" AS DOUBLE PRECISION) BETWEEN -100000000000 AND 100000000000 THEN CAST("status" AS BIGINT) END AS
+        status, CASE WHEN CAST("prepared_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("prepared_local_time" AS BIGINT) END AS prepared_local_time, CASE WHEN CAST("done_local_time" AS DOUBLE
+        PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("done_local_time" AS BIGINT) END AS done_local_time FROM
+        kds_meta.versions_item_bumps WHERE tenant_id IN ('<tenants>')) AS known WHERE _op = 'c') AS made ON
+        made.tenant_id = own.tenant_id AND made._position = own._position
+            AND made.made_at = own._source_at
         WHERE own._op = 'd'
     ) AS rekeyed ON rekeyed.tenant_id = s.tenant_id AND rekeyed._key = s._key
     LEFT JOIN (
@@ -603,32 +505,23 @@ FROM (
     ) AS known ON known.tenant_id = s.tenant_id AND known._key = s._key
     WHERE NOT COALESCE(known.came_alone, FALSE)
 ) AS b ON b.tenant_id = l.tenant_id AND b._key = l.bump_key
-    LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
-        _deleted, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
-        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
-        "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
-        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, CAST("quantity" AS DOUBLE
-        PRECISION) AS quantity, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_items WHERE
-        tenant_id IN ('<tenants>')) AS i
-        ON i.tenant_id = b.tenant_id AND i._key = COALESCE(l.item_key, b._claimant_key) AND NOT COALESCE(i._unseen,
-        FALSE)
-    LEFT JOIN (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
-        _deleted, _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
-        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
-        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
-        BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "customer_guid" AS
-        customer_guid, "external_id" AS external_id, "destination" AS destination, "order_type" AS order_type,
-        "guest_table" AS guest_table, "server_name" AS server_name, COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <>
-        0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
-        CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
-        CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_orders WHERE
-        tenant_id IN ('<tenants>')) AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key
+    LEFT JOIN item_facts AS i ON i.tenant_id = l.tenant_id AND i._key = l.item_guid
+    LEFT JOIN (
+    SELECT s.* FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position,
+        _source_at, _deleted, _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
+        _deleted AS is_deleted, CASE WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        CAST("create_time" AS BIGINT) END AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION)
+        BETWEEN 1 AND 100000000000 THEN CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN
+        CAST("update_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS
+        update_time, "customer_guid" AS customer_guid, "external_id" AS external_id, "destination" AS destination,
+        "order_type" AS order_type, "guest_table" AS guest_table, "server_name" AS server_name,
+        COALESCE(CAST("is_priority" AS DOUBLE PRECISION) <> 0, FALSE) AS is_priority, COALESCE(CAST("is_deleted" AS
+        DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS
+        DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS
+        DATE) AS _created_on FROM staging.kds_orders WHERE tenant_id IN ('<tenants>')) AS s
+    JOIN affected_orders AS a ON a.tenant_id = s.tenant_id AND a.row_key = s._key
+    WHERE TRUE
+) AS o ON o.tenant_id = i.tenant_id AND o._key = i._parent_key
     LEFT JOIN (
         SELECT tenant_id, _key, local_time, MIN(written_time) AS written_time
         FROM bump_versions WHERE status = 1 GROUP BY 1, 2, 3
@@ -691,9 +584,9 @@ SELECT c.tenant_id, c.company_id, c._key AS customer_guid,
     CASE WHEN NOT c._deleted THEN c.country END AS country,
     c.is_deleted, c.create_time, c.create_local_time, c.update_time
 FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+        _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
+        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
+        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
         BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
         "name" AS name, "phone" AS phone, "email" AS email, "address" AS address, "address2" AS address2, "city" AS
@@ -720,7 +613,7 @@ FULL JOIN (
     SELECT stored.*, COALESCE(business_date, DATE '1970-01-01') AS _kds_day
     FROM curated.customers AS stored
     JOIN affected_customers AS a ON a.tenant_id = stored.tenant_id AND a.row_key = stored.customer_guid
-    WHERE stored.tenant_id IN ('<tenants>')
+    WHERE stored.tenant_id IN ('<tenants>') AND TRUE
 ) AS c ON c.tenant_id = b.tenant_id AND c.customer_guid = b.customer_guid
 GROUP BY 1, 2
 HAVING BOOL_OR(
@@ -758,7 +651,7 @@ HAVING BOOL_OR(
 
 DELETE FROM curated.customers
 USING differing_customers AS d
-WHERE curated.customers.tenant_id IN ('<tenants>')
+WHERE curated.customers.tenant_id IN ('<tenants>') AND TRUE
     AND curated.customers.tenant_id = d.tenant_id AND curated.customers.customer_guid = d.row_key AND d.old_day IS NOT
         NULL;
 
@@ -826,8 +719,8 @@ LEFT JOIN (
             ROW_NUMBER() OVER (PARTITION BY tenant_id, id ORDER BY is_deleted, _source_at DESC NULLS LAST, _key) AS
         choice
         FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at,
-        _deleted, _unseen, CAST("id" AS VARCHAR(65535)) AS id, "name" AS name, COALESCE(CAST("is_deleted" AS DOUBLE
-        PRECISION) <> 0, FALSE) AS _soft_deleted, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
+        _deleted, _unseen, _revision, CAST("id" AS VARCHAR(65535)) AS id, "name" AS name, COALESCE(CAST("is_deleted" AS
+        DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR
         _deleted AS is_deleted, CAST(TIMESTAMP '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1
         AND 100000000000 THEN CAST(NULL AS BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM
         staging.kds_devices WHERE tenant_id IN ('<tenants>')) AS devices
@@ -875,7 +768,7 @@ FULL JOIN (
     SELECT stored.*, COALESCE(business_date, DATE '1970-01-01') AS _kds_day
     FROM curated.kitchen_order_items AS stored
     JOIN affected_items AS a ON a.tenant_id = stored.tenant_id AND a.row_key = stored.item_guid
-    WHERE stored.tenant_id IN ('<tenants>')
+    WHERE stored.tenant_id IN ('<tenants>') AND TRUE
 ) AS c ON c.tenant_id = b.tenant_id AND c.item_guid = b.item_guid
 GROUP BY 1, 2
 HAVING BOOL_OR(
@@ -918,7 +811,7 @@ HAVING BOOL_OR(
 
 DELETE FROM curated.kitchen_order_items
 USING differing_kitchen_order_items AS d
-WHERE curated.kitchen_order_items.tenant_id IN ('<tenants>')
+WHERE curated.kitchen_order_items.tenant_id IN ('<tenants>') AND TRUE
     AND curated.kitchen_order_items.tenant_id = d.tenant_id AND curated.kitchen_order_items.item_guid = d.row_key AND
         d.old_day IS NOT NULL;
 
@@ -1002,7 +895,7 @@ FULL JOIN (
     SELECT stored.*, COALESCE(business_date, DATE '1970-01-01') AS _kds_day
     FROM curated.kitchen_orders AS stored
     JOIN affected_orders AS a ON a.tenant_id = stored.tenant_id AND a.row_key = stored.order_guid
-    WHERE stored.tenant_id IN ('<tenants>')
+    WHERE stored.tenant_id IN ('<tenants>') AND TRUE
 ) AS c ON c.tenant_id = b.tenant_id AND c.order_guid = b.order_guid
 GROUP BY 1, 2
 HAVING BOOL_OR(
@@ -1042,7 +935,7 @@ HAVING BOOL_OR(
 
 DELETE FROM curated.kitchen_orders
 USING differing_kitchen_orders AS d
-WHERE curated.kitchen_orders.tenant_id IN ('<tenants>')
+WHERE curated.kitchen_orders.tenant_id IN ('<tenants>') AND TRUE
     AND curated.kitchen_orders.tenant_id = d.tenant_id AND curated.kitchen_orders.order_guid = d.row_key AND d.old_day
         IS NOT NULL;
 
@@ -1084,8 +977,7 @@ FROM (
         b.prepared_device_id, b.prepared_time, b.prepared_local_time, b.done_device_id, b.done_time, b.done_local_time,
         b.utc_offset, b.create_time, b.create_local_time, b.update_time
     FROM bump_facts AS b
-    LEFT JOIN (SELECT * FROM curated.kitchen_order_items WHERE tenant_id IN ('<tenants>')) AS i
-        ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
+    LEFT JOIN built_kitchen_order_items AS i ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
     CROSS JOIN (SELECT CAST(NULL AS BIGINT) AS status UNION ALL SELECT 1 UNION ALL SELECT 2) AS other
     WHERE other.status IS NULL
         OR (other.status <> COALESCE(b.status, 0)
@@ -1110,7 +1002,7 @@ FULL JOIN (
     SELECT stored.*, COALESCE(business_date, DATE '1970-01-01') AS _kds_day
     FROM curated.kitchen_item_status_events AS stored
     JOIN affected_item_bumps AS a ON a.tenant_id = stored.tenant_id AND a.row_key = stored.bump_guid
-    WHERE stored.tenant_id IN ('<tenants>')
+    WHERE stored.tenant_id IN ('<tenants>') AND TRUE
 ) AS c ON c.tenant_id = b.tenant_id AND c.bump_guid = b.bump_guid
     AND COALESCE(CAST(c.item_guid AS VARCHAR), '') = COALESCE(CAST(b.item_guid AS VARCHAR), '')
     AND COALESCE(CAST(c.status AS VARCHAR), '') = COALESCE(CAST(b.status AS VARCHAR), '')
@@ -1139,7 +1031,7 @@ HAVING BOOL_OR(
 
 DELETE FROM curated.kitchen_item_status_events
 USING differing_kitchen_item_status_events AS d
-WHERE curated.kitchen_item_status_events.tenant_id IN ('<tenants>')
+WHERE curated.kitchen_item_status_events.tenant_id IN ('<tenants>') AND TRUE
     AND curated.kitchen_item_status_events.tenant_id = d.tenant_id AND curated.kitchen_item_status_events.bump_guid =
         d.row_key AND d.old_day IS NOT NULL;
 
@@ -1197,10 +1089,8 @@ FROM (
             b.utc_offset, b.ordered_time, b.create_time, b.create_local_time, b.update_time
         FROM bump_facts AS b
         JOIN bump_changes AS c ON c.tenant_id = b.tenant_id AND c._key = b._key
-        LEFT JOIN (SELECT * FROM curated.kitchen_order_items WHERE tenant_id IN ('<tenants>')) AS i
-            ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
-        LEFT JOIN (SELECT * FROM curated.kitchen_orders WHERE tenant_id IN ('<tenants>')) AS o
-            ON o.tenant_id = b.tenant_id AND o.order_guid = b.order_guid
+        LEFT JOIN built_kitchen_order_items AS i ON i.tenant_id = b.tenant_id AND i.item_guid = b.item_guid
+        LEFT JOIN built_kitchen_orders AS o ON o.tenant_id = b.tenant_id AND o.order_guid = b.order_guid
     ) AS linked
 ) AS timed
 ) AS particular
@@ -1222,7 +1112,7 @@ FULL JOIN (
     SELECT stored.*, COALESCE(business_date, DATE '1970-01-01') AS _kds_day
     FROM curated.item_status_changes AS stored
     JOIN affected_item_bumps AS a ON a.tenant_id = stored.tenant_id AND a.row_key = stored.bump_guid
-    WHERE stored.tenant_id IN ('<tenants>')
+    WHERE stored.tenant_id IN ('<tenants>') AND TRUE
 ) AS c ON c.tenant_id = b.tenant_id AND c.bump_guid = b.bump_guid
     AND COALESCE(CAST(c.item_guid AS VARCHAR), '') = COALESCE(CAST(b.item_guid AS VARCHAR), '')
     AND COALESCE(CAST(c.change_number AS VARCHAR), '') = COALESCE(CAST(b.change_number AS VARCHAR), '')
@@ -1256,7 +1146,7 @@ HAVING BOOL_OR(
 
 DELETE FROM curated.item_status_changes
 USING differing_item_status_changes AS d
-WHERE curated.item_status_changes.tenant_id IN ('<tenants>')
+WHERE curated.item_status_changes.tenant_id IN ('<tenants>') AND TRUE
     AND curated.item_status_changes.tenant_id = d.tenant_id AND curated.item_status_changes.bump_guid = d.row_key AND
         d.old_day IS NOT NULL;
 
@@ -1279,7 +1169,7 @@ FROM (
 SELECT s.tenant_id, s.company_id, s._key,
     s.is_deleted, s._created_on AS _business_date
 FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
-        _unseen, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
+        _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) AS _soft_deleted,
         COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CAST(TIMESTAMP
         '1970-01-01' + CAST(CASE WHEN CAST(NULL AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST(NULL AS
         BIGINT) END AS FLOAT8) * INTERVAL '1 second' AS DATE) AS _created_on FROM staging.kds_devices WHERE tenant_id IN
@@ -1297,7 +1187,7 @@ FULL JOIN (
     SELECT stored.*, COALESCE(_business_date, DATE '1970-01-01') AS _kds_day
     FROM curated.devices AS stored
     JOIN affected_devices AS a ON a.tenant_id = stored.tenant_id AND a.row_key = stored._key
-    WHERE stored.tenant_id IN ('<tenants>')
+    WHERE stored.tenant_id IN ('<tenants>') AND TRUE
 ) AS c ON c.tenant_id = b.tenant_id AND c._key = b._key
 GROUP BY 1, 2
 HAVING BOOL_OR(
@@ -1321,7 +1211,7 @@ HAVING BOOL_OR(
 
 DELETE FROM curated.devices
 USING differing_devices AS d
-WHERE curated.devices.tenant_id IN ('<tenants>')
+WHERE curated.devices.tenant_id IN ('<tenants>') AND TRUE
     AND curated.devices.tenant_id = d.tenant_id AND curated.devices._key = d.row_key AND d.old_day IS NOT NULL;
 
 INSERT INTO curated.devices (tenant_id, company_id, is_deleted, _key, _business_date, "guid", "store_guid", "id",

@@ -1526,60 +1526,47 @@ DELETE FROM kds_meta.fences WHERE tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.fences VALUES ('<tenants>', <token>);
 
+CREATE TEMP TABLE loaded_keys AS
+SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE
+        _current) AS latest
+WHERE tenant_id IN ('<tenants>');
+
+SELECT 1 FROM loaded_keys WHERE _retracted LIMIT 1;
+
 CREATE TEMP TABLE beaten AS
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE _current)
-        AS latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_customers AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
-WHERE staged.tenant_id IN ('<tenants>') AND staged._revision > loaded._revision
+WHERE staged.tenant_id IN ('<tenants>') AND TRUE AND staged._revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE _current)
-        AS latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN kds_meta.retractions AS gone ON gone.tenant_id = loaded.tenant_id AND gone.row_key = loaded._key
 WHERE gone.entity = 'customers' AND gone.revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE _current)
-        AS latest
-) AS loaded
-JOIN (
-    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE _current)
-        AS latest
-) AS loaded WHERE tenant_id IN ('<tenants>')
-) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+FROM loaded_keys AS loaded
+JOIN loaded_keys AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
 WHERE other._revision > loaded._revision
     OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE _current)
-        AS latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_customers AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL AND staged.tenant_id IN ('<tenants>') AND TRUE;
 
 INSERT INTO kds_meta.changed_rows
-SELECT loaded.tenant_id, 'customers', loaded._key FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE _current)
-        AS latest
-) AS loaded
+SELECT loaded.tenant_id, 'customers', loaded._key FROM loaded_keys AS loaded
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL;
 
 DELETE FROM staging.kds_customers
 USING replaced
-WHERE staging.kds_customers.tenant_id IN ('<tenants>')
+WHERE staging.kds_customers.tenant_id IN ('<tenants>') AND TRUE
     AND staging.kds_customers.tenant_id = replaced.tenant_id AND staging.kds_customers._key = replaced._key;
 
 INSERT INTO staging.kds_customers ("tenant_id", "company_id", "_key", "_parent_key", "_bump_key", "_claimant_key",
@@ -1601,73 +1588,53 @@ LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded
     AND beaten._load_batch_id = loaded._load_batch_id
 WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
-INSERT INTO kds_meta.retractions
-SELECT loaded.tenant_id, 'customers', loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE _current)
-        AS latest
-) AS loaded
-LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
+DROP TABLE loaded_keys;
 
 DROP TABLE beaten;
 
 DROP TABLE replaced;
 
+CREATE TEMP TABLE loaded_keys AS
+SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE
+        _current) AS latest
+WHERE tenant_id IN ('<tenants>');
+
+SELECT 1 FROM loaded_keys WHERE _retracted LIMIT 1;
+
 CREATE TEMP TABLE beaten AS
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_orders AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
-WHERE staged.tenant_id IN ('<tenants>') AND staged._revision > loaded._revision
+WHERE staged.tenant_id IN ('<tenants>') AND TRUE AND staged._revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN kds_meta.retractions AS gone ON gone.tenant_id = loaded.tenant_id AND gone.row_key = loaded._key
 WHERE gone.entity = 'orders' AND gone.revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded
-JOIN (
-    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded WHERE tenant_id IN ('<tenants>')
-) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+FROM loaded_keys AS loaded
+JOIN loaded_keys AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
 WHERE other._revision > loaded._revision
     OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_orders AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL AND staged.tenant_id IN ('<tenants>') AND TRUE;
 
 INSERT INTO kds_meta.changed_rows
-SELECT loaded.tenant_id, 'orders', loaded._key FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded
+SELECT loaded.tenant_id, 'orders', loaded._key FROM loaded_keys AS loaded
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL;
 
 DELETE FROM staging.kds_orders
 USING replaced
-WHERE staging.kds_orders.tenant_id IN ('<tenants>')
+WHERE staging.kds_orders.tenant_id IN ('<tenants>') AND TRUE
     AND staging.kds_orders.tenant_id = replaced.tenant_id AND staging.kds_orders._key = replaced._key;
 
 INSERT INTO staging.kds_orders ("tenant_id", "company_id", "_key", "_parent_key", "_bump_key", "_claimant_key",
@@ -1692,27 +1659,12 @@ LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded
     AND beaten._load_batch_id = loaded._load_batch_id
 WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
-INSERT INTO kds_meta.retractions
-SELECT loaded.tenant_id, 'orders', loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded
-LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
-
-DELETE FROM kds_meta.versions_orders
-USING (
-    SELECT loaded.tenant_id, loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_orders_0 WHERE _current) AS
-        latest
-) AS loaded
-    LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted
-) AS gone
-WHERE kds_meta.versions_orders.tenant_id IN ('<tenants>') AND kds_meta.versions_orders.tenant_id = gone.tenant_id
-    AND kds_meta.versions_orders._key = gone._key AND kds_meta.versions_orders._revision <= gone._revision;
+INSERT INTO kds_meta.changed_rows
+SELECT gone.tenant_id, 'orders', gone._key
+FROM load_orders_0 AS made
+JOIN staging.kds_orders AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+    AND gone._source_at = made._source_at
+WHERE made._op = 'c' AND gone._op = 'd' AND gone.tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.changed_rows
 SELECT DISTINCT tenant_id, 'orders', _key FROM load_orders_0
@@ -1738,6 +1690,8 @@ LEFT JOIN kds_meta.retractions AS gone ON gone.entity = 'orders' AND gone.tenant
     AND gone.row_key = loaded._key AND gone.revision >= loaded._revision
 WHERE gone.row_key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
+DROP TABLE loaded_keys;
+
 DROP TABLE beaten;
 
 DROP TABLE replaced;
@@ -1748,56 +1702,43 @@ INSERT INTO kds_meta.changed_rows SELECT tenant_id, 'orders', _key FROM staging.
 UPDATE staging.kds_orders SET "is_rush" = CAST(0 AS BOOLEAN) WHERE tenant_id IN ('<tenants>') AND "is_rush" IS NULL AND
         STRPOS(',' || LOWER(COALESCE(_cut_columns, '')) || ',', ',is_rush,') = 0;
 
+CREATE TEMP TABLE loaded_keys AS
+SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE
+        _current) AS latest
+WHERE tenant_id IN ('<tenants>');
+
+SELECT 1 FROM loaded_keys WHERE _retracted LIMIT 1;
+
 CREATE TEMP TABLE beaten AS
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_items AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
-WHERE staged.tenant_id IN ('<tenants>') AND staged._revision > loaded._revision
+WHERE staged.tenant_id IN ('<tenants>') AND TRUE AND staged._revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN kds_meta.retractions AS gone ON gone.tenant_id = loaded.tenant_id AND gone.row_key = loaded._key
 WHERE gone.entity = 'items' AND gone.revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded
-JOIN (
-    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded WHERE tenant_id IN ('<tenants>')
-) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+FROM loaded_keys AS loaded
+JOIN loaded_keys AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
 WHERE other._revision > loaded._revision
     OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_items AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL AND staged.tenant_id IN ('<tenants>') AND TRUE;
 
 INSERT INTO kds_meta.changed_rows
-SELECT loaded.tenant_id, 'items', loaded._key FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded
+SELECT loaded.tenant_id, 'items', loaded._key FROM loaded_keys AS loaded
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>')
+WHERE beaten._key IS NULL
 UNION ALL
 SELECT DISTINCT tenant_id, 'orders', _parent_key FROM replaced WHERE _parent_key IS NOT NULL
 UNION ALL
@@ -1805,7 +1746,7 @@ SELECT DISTINCT tenant_id, 'item_bumps', _bump_key FROM replaced WHERE _bump_key
 
 DELETE FROM staging.kds_items
 USING replaced
-WHERE staging.kds_items.tenant_id IN ('<tenants>')
+WHERE staging.kds_items.tenant_id IN ('<tenants>') AND TRUE
     AND staging.kds_items.tenant_id = replaced.tenant_id AND staging.kds_items._key = replaced._key;
 
 INSERT INTO staging.kds_items ("tenant_id", "company_id", "_key", "_parent_key", "_bump_key", "_claimant_key",
@@ -1828,27 +1769,12 @@ LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded
     AND beaten._load_batch_id = loaded._load_batch_id
 WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
-INSERT INTO kds_meta.retractions
-SELECT loaded.tenant_id, 'items', loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded
-LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
-
-DELETE FROM kds_meta.versions_items
-USING (
-    SELECT loaded.tenant_id, loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_items_0 WHERE _current) AS
-        latest
-) AS loaded
-    LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted
-) AS gone
-WHERE kds_meta.versions_items.tenant_id IN ('<tenants>') AND kds_meta.versions_items.tenant_id = gone.tenant_id
-    AND kds_meta.versions_items._key = gone._key AND kds_meta.versions_items._revision <= gone._revision;
+INSERT INTO kds_meta.changed_rows
+SELECT gone.tenant_id, 'items', gone._key
+FROM load_items_0 AS made
+JOIN staging.kds_items AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+    AND gone._source_at = made._source_at
+WHERE made._op = 'c' AND gone._op = 'd' AND gone.tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.changed_rows
 SELECT DISTINCT tenant_id, 'items', _key FROM load_items_0
@@ -1873,66 +1799,58 @@ LEFT JOIN kds_meta.retractions AS gone ON gone.entity = 'items' AND gone.tenant_
     AND gone.row_key = loaded._key AND gone.revision >= loaded._revision
 WHERE gone.row_key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
+DROP TABLE loaded_keys;
+
 DROP TABLE beaten;
 
 DROP TABLE replaced;
 
+CREATE TEMP TABLE loaded_keys AS
+SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE
+        _current) AS latest
+WHERE tenant_id IN ('<tenants>');
+
+SELECT 1 FROM loaded_keys WHERE _retracted LIMIT 1;
+
 CREATE TEMP TABLE beaten AS
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_item_bumps AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
-WHERE staged.tenant_id IN ('<tenants>') AND staged._revision > loaded._revision
+WHERE staged.tenant_id IN ('<tenants>') AND TRUE AND staged._revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN kds_meta.retractions AS gone ON gone.tenant_id = loaded.tenant_id AND gone.row_key = loaded._key
 WHERE gone.entity = 'item_bumps' AND gone.revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded
-JOIN (
-    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded WHERE tenant_id IN ('<tenants>')
-) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+FROM loaded_keys AS loaded
+JOIN loaded_keys AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
 WHERE other._revision > loaded._revision
     OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_item_bumps AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL AND staged.tenant_id IN ('<tenants>') AND TRUE;
 
 INSERT INTO kds_meta.changed_rows
-SELECT loaded.tenant_id, 'item_bumps', loaded._key FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded
+SELECT loaded.tenant_id, 'item_bumps', loaded._key FROM loaded_keys AS loaded
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>')
+WHERE beaten._key IS NULL
 UNION ALL
-SELECT DISTINCT tenant_id, 'items', _parent_key FROM replaced WHERE _parent_key IS NOT NULL;
+SELECT DISTINCT tenant_id, 'items', _parent_key FROM replaced WHERE _parent_key IS NOT NULL
+UNION ALL
+SELECT DISTINCT tenant_id, 'items', _parent_key FROM loaded_keys AS loaded
+WHERE _parent_key IS NOT NULL;
 
 DELETE FROM staging.kds_item_bumps
 USING replaced
-WHERE staging.kds_item_bumps.tenant_id IN ('<tenants>')
+WHERE staging.kds_item_bumps.tenant_id IN ('<tenants>') AND TRUE
     AND staging.kds_item_bumps.tenant_id = replaced.tenant_id AND staging.kds_item_bumps._key = replaced._key;
 
 INSERT INTO staging.kds_item_bumps ("tenant_id", "company_id", "_key", "_parent_key", "_bump_key", "_claimant_key",
@@ -1952,28 +1870,12 @@ LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded
     AND beaten._load_batch_id = loaded._load_batch_id
 WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
-INSERT INTO kds_meta.retractions
-SELECT loaded.tenant_id, 'item_bumps', loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded
-LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
-
-DELETE FROM kds_meta.versions_item_bumps
-USING (
-    SELECT loaded.tenant_id, loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_item_bumps_0 WHERE _current)
-        AS latest
-) AS loaded
-    LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted
-) AS gone
-WHERE kds_meta.versions_item_bumps.tenant_id IN ('<tenants>') AND kds_meta.versions_item_bumps.tenant_id =
-        gone.tenant_id
-    AND kds_meta.versions_item_bumps._key = gone._key AND kds_meta.versions_item_bumps._revision <= gone._revision;
+INSERT INTO kds_meta.changed_rows
+SELECT gone.tenant_id, 'item_bumps', gone._key
+FROM load_item_bumps_0 AS made
+JOIN staging.kds_item_bumps AS gone ON gone.tenant_id = made.tenant_id AND gone._position = made._position
+    AND gone._source_at = made._source_at
+WHERE made._op = 'c' AND gone._op = 'd' AND gone.tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.changed_rows
 SELECT DISTINCT tenant_id, 'item_bumps', _key FROM load_item_bumps_0
@@ -1994,64 +1896,53 @@ LEFT JOIN kds_meta.retractions AS gone ON gone.entity = 'item_bumps' AND gone.te
     AND gone.row_key = loaded._key AND gone.revision >= loaded._revision
 WHERE gone.row_key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
+DROP TABLE loaded_keys;
+
 DROP TABLE beaten;
 
 DROP TABLE replaced;
 
+CREATE TEMP TABLE loaded_keys AS
+SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE
+        _current) AS latest
+WHERE tenant_id IN ('<tenants>');
+
+SELECT 1 FROM loaded_keys WHERE _retracted LIMIT 1;
+
 CREATE TEMP TABLE beaten AS
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_devices AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
-WHERE staged.tenant_id IN ('<tenants>') AND staged._revision > loaded._revision
+WHERE staged.tenant_id IN ('<tenants>') AND TRUE AND staged._revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN kds_meta.retractions AS gone ON gone.tenant_id = loaded.tenant_id AND gone.row_key = loaded._key
 WHERE gone.entity = 'devices' AND gone.revision > loaded._revision
 UNION
 SELECT loaded.tenant_id, loaded._key, loaded._load_batch_id
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE _current) AS
-        latest
-) AS loaded
-JOIN (
-    SELECT tenant_id, _key, _revision, _load_batch_id FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE _current) AS
-        latest
-) AS loaded WHERE tenant_id IN ('<tenants>')
-) AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
+FROM loaded_keys AS loaded
+JOIN loaded_keys AS other ON other.tenant_id = loaded.tenant_id AND other._key = loaded._key
 WHERE other._revision > loaded._revision
     OR (other._revision = loaded._revision AND other._load_batch_id > loaded._load_batch_id);
 
 CREATE TEMP TABLE replaced AS
 SELECT staged.tenant_id, staged._key, staged._parent_key, staged._bump_key
-FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE _current) AS
-        latest
-) AS loaded
+FROM loaded_keys AS loaded
 JOIN staging.kds_devices AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND staged.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL AND staged.tenant_id IN ('<tenants>') AND TRUE;
 
 INSERT INTO kds_meta.changed_rows
-SELECT loaded.tenant_id, 'devices', loaded._key FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE _current) AS
-        latest
-) AS loaded
+SELECT loaded.tenant_id, 'devices', loaded._key FROM loaded_keys AS loaded
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>');
+WHERE beaten._key IS NULL;
 
 DELETE FROM staging.kds_devices
 USING replaced
-WHERE staging.kds_devices.tenant_id IN ('<tenants>')
+WHERE staging.kds_devices.tenant_id IN ('<tenants>') AND TRUE
     AND staging.kds_devices.tenant_id = replaced.tenant_id AND staging.kds_devices._key = replaced._key;
 
 INSERT INTO staging.kds_devices ("tenant_id", "company_id", "_key", "_parent_key", "_bump_key", "_claimant_key",
@@ -2068,14 +1959,7 @@ LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded
     AND beaten._load_batch_id = loaded._load_batch_id
 WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND NOT loaded._retracted;
 
-INSERT INTO kds_meta.retractions
-SELECT loaded.tenant_id, 'devices', loaded._key, loaded._revision FROM (
-    SELECT tenant_id, _key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_devices_0 WHERE _current) AS
-        latest
-) AS loaded
-LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
-    AND beaten._load_batch_id = loaded._load_batch_id
-WHERE beaten._key IS NULL AND loaded.tenant_id IN ('<tenants>') AND loaded._retracted;
+DROP TABLE loaded_keys;
 
 DROP TABLE beaten;
 
