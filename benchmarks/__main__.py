@@ -7,12 +7,11 @@ from kds_cdc_tests.rig.isolation import isolate
 
 BENCHMARKS = {
     "ingest": "throughput",
-    "shapes": "throughput",
+    "small": "small_batches",
     "postgres": "postgres",
-    "growth": "throughput",
+    "growth": "small_batches",
     "tenants": "sweeps",
     "waiting": "sweeps",
-    "requests": "sweeps",
     "cost": "cost",
     "ageing": "ageing",
     "commands": "commands",

@@ -17,7 +17,7 @@ import time_machine
 from sqlalchemy import event
 
 from benchmarks.harness import kds, scratch
-from benchmarks.streams import Stream
+from benchmarks.streams import Stream, but_devices
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.catalog.batches import Layer, Window, unobserved
@@ -89,8 +89,7 @@ def _next_morning(backends, first_day, day):
     with time_machine.travel(first_day + timedelta(days=day, hours=8)) as clock:
         figures |= _measured("daily housekeeping", backends, partial(_keep_house, backends, []))
         clock.shift(timedelta(hours=3))
-        # The capture renames a station, which changes every item that it has ever made. That is no ordinary sweep.
-        _land(backends, [body for body in _services(day)[0] if b'"table":"devices"' not in body])
+        _land(backends, list(but_devices(_services(day)[0])))
         figures |= _measured("sweep", backends, partial(_sweep, backends))
         clock.shift(timedelta(hours=2))
         figures |= _measured("hourly housekeeping", backends, partial(_keep_house, backends, HOURLY))

@@ -5,19 +5,20 @@ from unittest.mock import patch
 
 from benchmarks.harness import BIN, installation, kds, middle, scratch, timed
 from benchmarks.streams import Stream, write
+from benchmarks.throughput import WEEK
 from kds_cdc.catalog.batches import TENANT_LAYERS
 from kds_cdc_tests.truth import query
 
 
 def commands():
-    """Each command after 2,072 events, and after a million events for 2,000 stores."""
-    streams = {"one capture": Stream(4, 1), "2,000 stores": Stream(2_000, 1)}
+    """Each command after one capture, after the week's million events, and after three days without schema blocks."""
+    streams = {"one capture": Stream(4, 1), "week": WEEK, "three days": Stream(600, 3, "schemaless", is_daily=True)}
     return {name: _time_all(stream) for name, stream in streams.items()}
 
 
 def _time_all(stream):
     with scratch() as folder, installation(stream) as backends:
-        kds("ingest", write(folder / "events.ndjson", stream.bodies()))
+        results = {"ingest": kds("ingest", write(folder / "events.ndjson", stream.bodies()))}
         (order,) = query(backends, "SELECT * FROM curated.kitchen_orders WHERE customer_guid IS NOT NULL LIMIT 1")
         tenant_ids, tenant = list(backends.state.tenants.all()), order["tenant_id"]
         quick = {
@@ -29,7 +30,7 @@ def _time_all(stream):
             "quarantine list": ["quarantine", "list"],
             "run, idle": ["run"],
         }
-        results = {name: middle([kds(*arguments) for _ in range(3)]) for name, arguments in quick.items()}
+        results |= {name: middle([kds(*arguments) for _ in range(3)]) for name, arguments in quick.items()}
         slow = {
             "verify": ["verify"],
             "tables": ["tables"],
@@ -50,4 +51,4 @@ def _time_all(stream):
             results["backfill with replay"] = timed(*materialize, *backfill, *replaying)
         stream.check(backends)
         results["erase"] = kds("erase", order["customer_guid"])
-    return {name: result["seconds"] for name, result in results.items()}
+    return results

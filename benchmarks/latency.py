@@ -27,9 +27,9 @@ MINUTES = int(os.getenv("BENCH_MINUTES", "10"))
 
 
 def latency():
-    """200 events a second for BENCH_MINUTES: SQS, 200 tenants, a 5 s batch age, PostgreSQL, folders and DuckDB."""
+    """200 events a second for BENCH_MINUTES: SQS, 200 tenants, a 1 s batch age, PostgreSQL, folders and DuckDB."""
     stream = Stream.of(200, RATE * 60 * MINUTES)
-    with aws(), postgres(), installation(stream, batch_seconds=5), scratch() as folder:
+    with aws(), postgres(), installation(stream, batch_seconds=1), scratch() as folder:
         queue = sqs_client().create_queue(QueueName="bench.fifo", Attributes={"FifoQueue": "true"})["QueueUrl"]
         with patch.dict(os.environ, KDS_CDC_QUEUE_URL=queue):
             backends, bodies, home = Backends(Settings.load()), stream.bodies(), Path(os.environ["DAGSTER_HOME"])

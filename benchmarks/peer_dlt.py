@@ -1,12 +1,14 @@
 """The peer to beat: dlt merges Arrow tables into a warehouse, appends them to a history, and exports them by tenant.
 
 Usage: peer_dlt.py EVENTS FOLDER [POSTGRES_URL]. Without the URL, the warehouse is DuckDB. It keeps no raw zone,
-durable routing or lineage, builds no curated tables, and needs the events in order.
+durable routing or lineage, builds no curated tables, and needs the events in order. It prints the seconds
+that each batch took.
 """
 
 import base64
 import os
 import sys
+import time
 from collections import defaultdict
 from decimal import Decimal
 from itertools import islice
@@ -18,7 +20,7 @@ import dlt
 import orjson
 import pyarrow as pa
 
-BATCH = 250_000
+BATCH = int(os.getenv("PEER_BATCH", "250000"))
 LINKS = {"orders": "store_guid", "customers": "store_guid", "items": "order_guid", "item_bumps": "item_guid"}
 PRICES = {"orders": "total", "items": "unit_price"}
 
@@ -81,6 +83,7 @@ def main(events, folder, url=None):
     """On PostgreSQL, dlt loads Parquet through ADBC."""
     destination = dlt.destinations.postgres(url) if url else dlt.destinations.duckdb(str(folder / "warehouse.duckdb"))
     pipeline = dlt.pipeline("peer", str(folder / "dlt"), destination=destination, dataset_name="staging")
+    started = time.perf_counter()
     for batch in batches(events):
         pipeline.run(
             [one for table, rows in batch.items() for one in resources(table, rows)], loader_file_format="parquet"
@@ -91,6 +94,8 @@ def main(events, folder, url=None):
             else:
                 export_from_duckdb(pipeline, table, folder / table)
         batch.clear()
+        print(time.perf_counter() - started)
+        started = time.perf_counter()
 
 
 if __name__ == "__main__":

@@ -1,13 +1,10 @@
 """`kds-cdc ingest` into PostgreSQL, beside dlt's PostgreSQL destination."""
 
-import sys
 from contextlib import contextmanager
 
-import polars as pl
-
-from benchmarks.harness import ROOT, installation, kds, middle, ratio, scratch, timed
+from benchmarks.harness import installation, kds, middle, ratio, scratch
 from benchmarks.streams import Stream, write
-from kds_cdc_tests.captures import capture
+from benchmarks.throughput import ROUNDS, run_peer
 from kds_cdc_tests.rig.postgres import postgres_server
 
 SERVER = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}
@@ -15,7 +12,7 @@ SERVER |= {"shared_buffers": "1GB", "max_wal_size": "4GB"}
 """Durable, and with the compose file's settings."""
 
 
-def postgres(events=1_000_000, stores=200, rounds=3):
+def postgres(events=1_000_000, stores=200, rounds=ROUNDS):
     """Each run has a new server, whose memory is not counted."""
     stream, runs = Stream.of(stores, events), {"kds-cdc": [], "dlt": []}
     with scratch() as folder:
@@ -24,11 +21,8 @@ def postgres(events=1_000_000, stores=200, rounds=3):
             with _server() as url, installation(stream, warehouse_url=url) as backends:
                 runs["kds-cdc"].append(kds("ingest", file))
                 stream.check(backends)
-            with _server() as url, scratch() as own:
-                runs["dlt"].append(timed(sys.executable, ROOT / "benchmarks" / "peer_dlt.py", file, own, url))
-                orders = pl.scan_parquet(own / "orders", hive_partitioning=False).filter(~pl.col("deleted"))
-                wanted = len(capture(stream.name).truth("orders")) * stream.lanes * stream.laps
-                assert orders.select(pl.len()).collect().item() == wanted
+            with _server() as url:
+                runs["dlt"].append(run_peer("dlt", stream, file, url))
     results = {name: middle(own) for name, own in runs.items()}
     return {"events": stream.events, **results, "times_dlt": ratio(results["dlt"], results["kds-cdc"])}
 

@@ -4,6 +4,7 @@ A lane is one copy's stores, and a lap is one more copy's rows for each lane. Ev
 lane and the last twelve digits of the original. That is how a result of any size is compared with MySQL's tables.
 """
 
+import json
 import random
 import re
 import tempfile
@@ -14,17 +15,37 @@ from pathlib import Path
 
 import polars as pl
 
+import kds_cdc
 from kds_cdc.backends import Backends
 from kds_cdc.settings import Settings
-from kds_cdc_tests.captures import capture, load
+from kds_cdc_tests.captures import FOLDER, Capture, capture, feed, register
 from kds_cdc_tests.truth import CURATED, differences, query
 
 _GUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _COORDINATES = re.compile(rb'"file":"[^"]+","pos":\d+,"row":\d+')
 _SOURCE_TIMES = re.compile(rb'"ts_ms":\d+(,"snapshot":.*?)"ts_us":\d+,"ts_ns":\d+')
+_BUILT_IN_TABLE = re.compile(rb'"table":"(orders|items|item_bumps|customers|devices)"')
 _EPOCH_TIME = re.compile(rb'((?:_time|"ts_[mun]s)":)(17\d{8})')
 _EVENTS_PER_FILE = 40_000
 _FIRST_SECOND = 1_781_280_000
+
+
+class _Week(Capture):
+    """The demo's week, without the tables that need declaring."""
+
+    exempt = ("kitchen_orders/*",)  # tickets span a change of the clocks, so only a stopwatch could check them
+
+    @property
+    def bodies(self):
+        return [body for body in super().bodies if _BUILT_IN_TABLE.search(body)]
+
+    def truth(self, table):
+        rows = map(json.loads, (FOLDER.parent / "demo_truth" / f"{table}.ndjson").read_bytes().splitlines())
+        return {row["guid"].lower(): row for row in rows}
+
+
+def recorded(name):
+    return _Week(Path(kds_cdc.__file__).with_name("demo_capture")) if name == "week" else capture(name)
 
 
 @dataclass(frozen=True)
@@ -42,7 +63,7 @@ class Stream:
 
     @property
     def lanes(self):
-        return self.stores // len(capture(self.name).companies)
+        return self.stores // len(recorded(self.name).companies)
 
     @property
     def events(self):
@@ -64,7 +85,7 @@ class Stream:
                     yield head + template % values
 
     def write_tenants(self, path):
-        stores = [store.encode() for store in capture(self.name).companies]
+        stores = [store.encode() for store in recorded(self.name).companies]
         copies = (self._guids(lane, 0) for lane in range(self.lanes))
         rows = (
             f"{guids[store].decode()},company-{lane // 10}" for lane, guids in enumerate(copies) for store in stores
@@ -87,7 +108,7 @@ class Stream:
         assert not outcomes["pending"] + outcomes["waiting"]
 
     def _guids(self, lane, lap):
-        stores = {store.encode() for store in capture(self.name).companies}
+        stores = {store.encode() for store in recorded(self.name).companies}
         of_row, of_store = random.Random(f"{lane}/{lap}"), random.Random(lane)
         guids = {}
         for guid in _originals(self.name):
@@ -102,6 +123,11 @@ class Stream:
         return guids
 
 
+def but_devices(bodies):
+    """The captures rename a station, which changes every item that it has ever made. That is no ordinary batch."""
+    return (body for body in bodies if b'"table":"devices"' not in body)
+
+
 def write(path, bodies):
     with path.open("wb") as file:
         file.writelines(body + b"\n" for body in bodies)
@@ -114,18 +140,18 @@ def _moved(template, seconds):
 
 @cache
 def _originals(name):
-    return sorted({guid for body in capture(name).bodies for guid in _GUID.findall(body)})
+    return sorted({guid for body in recorded(name).bodies for guid in _GUID.findall(body)})
 
 
 @cache
 def _templates(name):
     templates = []
-    for body in capture(name).bodies:
+    for body in recorded(name).bodies:
         cut = body.index(b'"before":')
         text = _GUID.sub(rb"%(\g<0>)s", body[cut:].replace(b"%", b"%%"))
         text = _COORDINATES.sub(rb'"file":"mysql-bin-changelog.%(file)d","pos":%(pos)d,"row":0', text)
         times = rb'"ts_ms":%(second)d000\1"ts_us":%(second)d000000,"ts_ns":%(second)d000000000'
-        templates.append((body[:cut], _SOURCE_TIMES.sub(times, text, count=1)))
+        templates.append((body[:cut], text if name == "week" else _SOURCE_TIMES.sub(times, text, count=1)))
     return templates
 
 
@@ -135,8 +161,11 @@ def _verified(name):
     with tempfile.TemporaryDirectory() as folder:
         embedded = dict.fromkeys(("queue_url", "landing_url", "lake_url", "state_url", "warehouse_url"))
         # The copies' deletes come on the day of their rows, and the capture's months later.
-        backends = Backends(Settings(home=Path(folder), purge_after_seconds=10**9, **embedded))
-        assert differences(backends, load(backends, name)) == []
+        purges = {} if name == "week" else {"purge_after_seconds": 10**9}
+        backends = Backends(Settings(home=Path(folder), **purges, **embedded))
+        register(backends, recorded(name).companies)
+        feed(backends, recorded(name).bodies)
+        assert differences(backends, recorded(name)) == []
         tables = [*(f"staging.kds_{table}" for table in CURATED), *(f"curated.{name}" for name, _ in CURATED.values())]
         return {table: _summary(backends, table, copied=False) for table in tables}
 
