@@ -4,7 +4,7 @@ import warnings
 
 import dagster as dg
 
-from kds_cdc.orchestration import alerts, assets, checks, jobs, runs, sensors, tenant_jobs, upkeep
+from kds_cdc.orchestration import alerts, assets, checks, jobs, operator_jobs, runs, sensors, upkeep
 
 # Dagster passes this parameter to itself when it copies a sensor, and then warns us.
 warnings.filterwarnings("ignore", "Parameter `owners`", dg.BetaWarning)
@@ -17,12 +17,12 @@ defs = dg.Definitions(
         jobs.sweep_job,
         jobs.materialize_job,
         jobs.replay_job,
-        upkeep.redrive_job,
-        upkeep.replay_from_job,
-        upkeep.erase_again_job,
+        operator_jobs.redrive_job,
+        operator_jobs.replay_from_job,
+        operator_jobs.erase_again_job,
         upkeep.housekeeping_job,
-        tenant_jobs.resume_job,
-        tenant_jobs.move_job,
+        operator_jobs.resume_job,
+        operator_jobs.move_job,
     ],
     sensors=[sensors.drain_queue, sensors.start_sweeps, sensors.watch_health, alerts.send_alerts],
     schedules=[checks.verify_daily, upkeep.hourly_housekeeping],

@@ -57,7 +57,12 @@ def test_the_reference_matches_the_code():
 
 
 def test_every_link_between_the_pages_leads_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "fixtures" / "README.md"]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())]
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "fixtures" / "README.md"]
+    found = ((page, re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())) for page in pages)
+    links = [(page.name, page.parent / (file or page.name), anchor) for page, own in found for file, anchor in own]
     assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [link for link in links if not link[1].exists() or (link[2] and link[2] not in anchors(link[1]))] == []

@@ -24,6 +24,7 @@ def housekeeping(tasks: Sequence[str], dry_run: bool, as_json: bool) -> None:
       orphans     Delete what crashed workers left in the lake.
       batches     Move batches older than batch_history_days to files.
       index       Move index rows idle for index_days to files.
+      warehouse   Merge the small row groups that sweeps leave in DuckDB.
       iceberg     Expire Iceberg snapshots, and merge manifests.
       audit       Look for raw objects that something else has deleted.
       dagster     Prune runs and events older than dagster_history_days.

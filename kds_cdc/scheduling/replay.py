@@ -21,7 +21,7 @@ from kds_cdc.errors import DeniedError, InputError, KdsError, StatementError
 from kds_cdc.layers.landing_raw import listing
 from kds_cdc.layers.tenant_raw import adoption, promotion
 from kds_cdc.layers.tenant_raw.inputs import size_of
-from kds_cdc.scheduling import outdated_columns
+from kds_cdc.scheduling import decoder, outdated_columns
 from kds_cdc.scheduling import replay_sources as sources
 from kds_cdc.scheduling.replay_sources import FILE_LAYERS
 from kds_cdc.scheduling.sweep import advance, follow_up
@@ -101,10 +101,13 @@ def replay(
         _remove_outdated_columns(backends, tenant_ids, window)
 
     failures: Failures = {}
-    for group in sources.in_groups(backends, _first_tenant_layer(source), tenant_ids):
-        with state.leases.in_turn(group, backends.settings.lease_seconds) as leases:
-            for lease in leases:
-                failures |= _replay_leased(backends, lease, source, observer, layers, window)
+    first = _first_tenant_layer(source)
+    is_decoded = first is Layer.TENANT_RAW and not window
+    with decoder.for_bytes(backends, sum(state.batches.sizes(first, tenant_ids).values()) if is_decoded else 0):
+        for group in sources.in_groups(backends, first, tenant_ids):
+            with state.leases.in_turn(group, backends.settings.lease_seconds) as leases:
+                for lease in leases:
+                    failures |= _replay_leased(backends, lease, source, observer, layers, window)
     return failures | follow_up(backends, set(tenant_ids) - failures.keys(), observer, layers)
 
 
@@ -187,7 +190,11 @@ def _queue_again(backends: Backends, lease: Lease, layer: Layer, tenant_ids: Col
 
 
 def _give_up_replaced(backends: Backends, lease: Lease, tenant_ids: Collection[str]) -> None:
-    """Only now: one of these may hold a retraction that is not yet applied, for which the marks stand in."""
+    """Retire the tenants' load files, and the RAW batches that a replay from landing has written again.
+
+    Call after `_mark_for_restaging`. A retired batch may hold a retraction that staging has not applied yet. The
+    retracted row is then removed only because it is marked, and no batch stages it again.
+    """
     state = backends.state
     with state.transaction():
         lease.check()
@@ -200,7 +207,10 @@ def _give_up_replaced(backends: Backends, lease: Lease, tenant_ids: Collection[s
 
 
 def _mark_for_restaging(backends: Backends, lease: Lease, database: str, tenant_ids: Collection[str]) -> None:
-    """A revision that promotion has not reached was edited, or comes from a lost state store, and must not win."""
+    """Mark every staged row, so that the replay's last batch removes those that were not staged again.
+
+    A revision that promotion has not reached was edited, or comes from a lost state store, and must not win.
+    """
     newest = backends.state.counters.get("revision")
     with (
         migration.prepared(backends, database) as (session, _),
@@ -230,7 +240,7 @@ def _requeue_window(
 
 def _repromote(backends: Backends, tenant_ids: Collection[str], window: Window | None, observer: Observer) -> None:
     state = backends.state
-    # In this order: whatever is promoted between the two reads is written twice, where the other would lose it.
+    # A message that is promoted between these two reads is written twice. In the other order it would be lost.
     last_superseded, last_pass = state.batches.last_sequence(), state.landing.last_pass()
     if not window:
         _forget_lost_index_files(backends)

@@ -19,7 +19,7 @@ from kds_cdc.support.warehouse_tables import FENCES, FORMAT, RETRACTIONS
 AnyBatch = TypeVar("AnyBatch", bound=Batch)
 _HOUR, _EARLIEST = timedelta(hours=1), datetime(1970, 1, 1)
 FILE_LAYERS = (Layer.TENANT_RAW, Layer.NORMALIZED_LOAD)
-_BATCHES_PER_GROUP = 4
+_BATCHES_PER_GROUP = 12
 """How many full batches of input the tenants that are leased together may have."""
 
 

@@ -36,7 +36,7 @@ _GROUPS_BEYOND_WORKERS = 2
 """While the workers decode, one group can be in the warehouse's one transaction and another can write its export."""
 _BACKLOG_ROWS = 100_000
 MAX_FAILURES_IN_A_ROW = 20
-"""Bounds the cost of a shared fault that shows only with rows. The next run gets further, as these then don't count."""
+"""Bounds the cost of a shared fault that shows only with rows. Tenants that failed in earlier runs don't count."""
 
 
 class Runner:

@@ -73,7 +73,7 @@ def sweep(
 
 
 def _collect_garbage(backends: Backends) -> None:
-    """Denied keys are put off for a while. Each sweep probes meanwhile, or that outage would seem to come and go."""
+    """A key whose deletion is denied is tried again later. Until then, each sweep probes for the outage."""
     state = backends.state
     if denied := state.garbage.collect(backends.lake) or state.notes.get(_DENIED_NOTE):
         state.notes.put(_DENIED_NOTE, sorted({key.partition("/")[0] for key in denied}))

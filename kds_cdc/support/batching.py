@@ -43,8 +43,8 @@ class Job:
 Stage = Callable[[Backends, Job], None]
 
 
-def within(items: Iterable[T], cap: float, size: Callable[[T], int]) -> Iterator[list[T]]:
-    """Consecutive groups of at most `cap` in size. An item that is larger stands alone."""
+def within(items: Iterable[T], cap: float, size: Callable[[T], int] = lambda _: 1) -> Iterator[list[T]]:
+    """Consecutive groups of at most `cap` items, or of that total `size`. An item that is larger stands alone."""
     group: list[T] = []
     total = 0
     for item in items:

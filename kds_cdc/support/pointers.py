@@ -8,9 +8,7 @@ from kds_cdc.catalog import lake
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import MissingObjectError
 
-EMPTY_DAYS = lake.EMPTY_DAYS_PREFIX
-"""The pointer of a day without rows names a file under this prefix."""
-_ROOT = re.compile(rf"^.*/(?={lake.EXPORT_PREFIX}company_id=|{EMPTY_DAYS})")
+_ROOT = re.compile(rf"^.*/(?={lake.EXPORT_PREFIX}company_id=|{lake.EMPTY_DAYS_PREFIX})")
 
 
 def encode(store: ObjectStore, files: Sequence[str]) -> bytes:

@@ -47,7 +47,7 @@ def _corrections(store: ObjectStore, keys: Sequence[str]) -> dict[str, bytes]:
     corrected = {}
     for key, data in zip(keys, store.get(keys), strict=True):
         files = pointers.keys_in(data)
-        is_sound = all(file.startswith((lake.EXPORT_PREFIX, pointers.EMPTY_DAYS)) for file in files)
+        is_sound = all(file.startswith((lake.EXPORT_PREFIX, lake.EMPTY_DAYS_PREFIX)) for file in files)
         if is_sound and (wanted := pointers.encode(store, files)) != data:
             corrected[key] = wanted
     return corrected

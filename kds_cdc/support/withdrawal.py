@@ -26,7 +26,7 @@ def withdraw(
         return
     store, has_iceberg = backends.lake, iceberg.is_on(backends)
     grace = backends.settings.export_grace_seconds if has_iceberg and not at_once else 0
-    groups = list(within(list(tenants), _TENANTS_AT_ONCE, lambda _: 1))
+    groups = list(within(list(tenants), _TENANTS_AT_ONCE))
 
     def remove(prefixes: list[str], after_seconds: float) -> None:
         keys = [found.key for found in store.walk(prefixes)]

@@ -5,7 +5,7 @@ import polars as pl
 from pyiceberg.catalog import load_catalog
 
 from kds_cdc.catalog.batches import now
-from kds_cdc.operations.common.turns import MAINTENANCE, holding
+from kds_cdc.operations.common.leases import MAINTENANCE, holding
 from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.operations.housekeeping.iceberg import maintain
 from kds_cdc_tests.rig.crashes import Crash, How, When, Worker

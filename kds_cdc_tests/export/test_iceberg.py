@@ -22,7 +22,7 @@ from kds_cdc.backends.iceberg.catalog import Catalog
 from kds_cdc.backends.warehouse import unloading
 from kds_cdc.catalog.batches import Layer, unobserved
 from kds_cdc.errors import ConflictError, InputError, UnavailableError
-from kds_cdc.operations.common.turns import holding
+from kds_cdc.operations.common.leases import holding
 from kds_cdc.operations.housekeeping.tasks import housekeep
 from kds_cdc.operations.proof.checks.export import export_equals_curated
 from kds_cdc.operations.tenants import move

@@ -10,7 +10,7 @@ from kds_cdc.catalog.decisions import Decision
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import UnavailableError
 from kds_cdc.layers.landing_raw import landing, listing
-from kds_cdc.operations.common.turns import in_turn
+from kds_cdc.operations.common.leases import in_turn
 from kds_cdc.operations.housekeeping.tasks import housekeep
 from kds_cdc.operations.privacy import completion, erase
 from kds_cdc.operations.proof.reconcile import reconcile

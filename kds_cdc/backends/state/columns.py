@@ -36,7 +36,7 @@ class ColumnRegistry:
         if entity.widened(known := self.of(entity), seen) == known:
             return known
         with self._database.transaction():
-            self._counters.add("column_changes", 1)  # one worker at a time
+            self._counters.lock("column_changes")
             known, moment = self.of(entity), now()
             widened = entity.widened(known, seen)
             first = max(self._database.scalars(select(columns.c.ordinal)), default=0) + 1
@@ -64,7 +64,7 @@ class ColumnRegistry:
         if not _earlier(self.source_schemas(entity), seen := list(seen)):
             return
         with self._database.transaction():
-            self._counters.add("column_changes", 1)  # one worker at a time
+            self._counters.lock("column_changes")
             known = self.source_schemas(entity)
             rows = [
                 {"table": entity.name, "signature": name, **one._asdict()}

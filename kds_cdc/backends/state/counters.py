@@ -26,6 +26,10 @@ class Counters:
     def add(self, name: str, amount: int) -> None:
         self._set(name, counters.c.value + amount)
 
+    def lock(self, name: str) -> None:
+        """Keep everyone else who locks this name waiting until the transaction ends."""
+        self.add(name, 0)
+
     def count(self, outcome: str, table: str | None, amount: int) -> None:
         """Add to an outcome's total. What a table's rows add is also kept apart, for `uncount`."""
         self.add(outcome, amount)

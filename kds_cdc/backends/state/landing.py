@@ -3,6 +3,7 @@
 Each receive has a row until compaction joins it with its neighbours. One row then stands for their whole range of ids.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -116,7 +117,10 @@ class LandingObjects:
 
     def locations(self, ids: Collection[str]) -> dict[str, Landed]:
         """A row that stands for each id."""
-        return {landing_id: found for landing_id in ids for found in self.get([landing_id])}
+        by_hour = defaultdict(list)
+        for row in self.get(ids):
+            by_hour[hour_of(row.id)].append(row)
+        return {one: row for one in ids for row in by_hour[hour_of(one)] if row.id <= one <= row.last_id}
 
     def baseline_ids(self) -> list[str]:
         """Their rows are never joined."""

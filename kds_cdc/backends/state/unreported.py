@@ -79,7 +79,7 @@ class Unreported:
         return self._database.among(table.c.id, ids), table.c.unreported.is_(True), *_of(layer)
 
     def _locked_note(self, layer: Layer) -> Any:
-        self._counters.add("history_lock", 0)  # makes reporters take turns until the transaction ends
+        self._counters.lock("history_lock")
         return self._notes.get(_note(layer))
 
 

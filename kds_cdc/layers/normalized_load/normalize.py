@@ -36,7 +36,7 @@ Part = tuple[pl.DataFrame, list[pl.Series]]
 
 
 class _Work(NamedTuple):
-    """As much of a job as another process needs."""
+    """As much of a job as a worker process needs."""
 
     id: str
     tenants: dict[str, Tenant]
@@ -54,7 +54,7 @@ class _File(NamedTuple):
 
 
 def normalize(backends: Backends, job: Job) -> None:
-    """The files are put by the process that holds the lease, so that none can appear once it is seen to have died."""
+    """A worker process may make the files, but the lease's holder writes them, so none appears after it has died."""
     work = _Work(job.id, job.tenants, list(stored_files.of(backends.lake, job.inputs)), [])
     files, rejected = job.decode(_decoded, work)
     job.rejected.extend(rejected)

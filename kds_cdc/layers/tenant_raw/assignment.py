@@ -1,4 +1,4 @@
-"""What must change in the tenants' RAW so that each row's latest version is in its store's, and in no other."""
+"""Decides what must change in the tenants' RAW so that each row's latest version is in its store's, and in no other."""
 
 import polars as pl
 

@@ -61,7 +61,7 @@ def pages(
             counts = session.rows(f"SELECT tenant_id, COUNT(*) {source}{own} GROUP BY 1 ORDER BY 1") if present else []
             conditions = list(_page_conditions(session, counts, key))
         columns = {name: type_ for name, type_ in present.items() if name.lower() in names}
-        for some in within(conditions, _PAGES_PER_SESSION, lambda _: 1):
+        for some in within(conditions, _PAGES_PER_SESSION):
             with backends.warehouse.read(database) as session:
                 read = [_frame(session, columns, f"{source} AND {condition}") for condition in some]
             yield from read

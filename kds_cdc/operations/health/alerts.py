@@ -13,7 +13,7 @@ from filelock import FileLock
 from kds_cdc.backends import Backends
 from kds_cdc.backends.channels import Channel, channels
 from kds_cdc.errors import ConflictError, InputError, KdsError, describe
-from kds_cdc.operations.common.turns import holding
+from kds_cdc.operations.common.leases import holding
 from kds_cdc.operations.health.figures import outbox_note
 from kds_cdc.operations.health.findings import QUEUE_FINDINGS, Finding, Level, unreadable
 from kds_cdc.operations.health.outbox import Outbox

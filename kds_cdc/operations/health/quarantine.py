@@ -15,7 +15,7 @@ from kds_cdc.catalog.decisions import Decision
 from kds_cdc.catalog.messages import Outcome
 from kds_cdc.errors import InputError
 from kds_cdc.operations.common import decisions
-from kds_cdc.operations.common.turns import holding
+from kds_cdc.operations.common.leases import holding
 from kds_cdc.operations.health.guidance import GUIDANCE
 
 MESSAGES_PER_DECISION = 100_000

@@ -12,7 +12,7 @@ from kds_cdc.backends.state.leases import Lease
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.batches import Batch, Status, new_batch_id, now
 from kds_cdc.operations.common import history
-from kds_cdc.operations.common.turns import in_turn
+from kds_cdc.operations.common.leases import in_turn
 from kds_cdc.operations.housekeeping.context import TaskContext, days_ago
 from kds_cdc.support import stored_files
 from kds_cdc.support.batching import within

@@ -15,7 +15,7 @@ from kds_cdc.catalog.batches import id_at
 from kds_cdc.errors import MissingObjectError
 from kds_cdc.layers.landing_raw import landing, listing
 from kds_cdc.layers.landing_raw.listing import Hour
-from kds_cdc.operations.common.turns import holding
+from kds_cdc.operations.common.leases import holding
 from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.support import batching
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from kds_cdc.backends.state.leases import PROMOTION
 from kds_cdc.catalog.batches import id_at
-from kds_cdc.operations.common.turns import holding
+from kds_cdc.operations.common.leases import holding
 from kds_cdc.operations.housekeeping.context import TaskContext, days_ago
 
 SEGMENT_ROWS = 50_000

@@ -17,7 +17,7 @@ from kds_cdc.catalog import lake
 from kds_cdc.catalog.batches import Layer, now
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import ObjectsDeniedError
-from kds_cdc.operations.common.turns import holding
+from kds_cdc.operations.common.leases import holding
 from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.support import iceberg, interruptions, pointers
 from kds_cdc.support.batching import within
@@ -113,7 +113,7 @@ def _exports(context: TaskContext, tenant: Tenant) -> int:
 def _raw(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
     """Tenant RAW is too large to list. Only the folders of failed batches are listed, each of them once."""
     state = context.backends.state
-    for failed in within(state.history.failed_promotions(context.settled_by), _FOLDERS_AT_ONCE, lambda _: 1):
+    for failed in within(state.history.failed_promotions(context.settled_by), _FOLDERS_AT_ONCE):
         mapped = (one for one in failed if one.link[1] in tenants)
         folders = [dirname(dirname(lake.raw_key(tenants[one.link[1]], "", one.id))) + "/" for one in mapped]
         folders += {f"{lake.UNDELIVERED_PREFIX}batch_id={one.id}/" for one in failed}

@@ -26,8 +26,8 @@ from kds_cdc.layers.landing_raw.listing import Hour
 from kds_cdc.layers.tenant_raw import raw_format
 from kds_cdc.layers.tenant_raw.going_back import RETAINED_FROM
 from kds_cdc.operations.common import raw_zones
+from kds_cdc.operations.common.leases import in_turn
 from kds_cdc.operations.common.raw_zones import Zone
-from kds_cdc.operations.common.turns import in_turn
 from kds_cdc.operations.housekeeping import superseded
 from kds_cdc.operations.housekeeping.context import TaskContext, days_ago
 from kds_cdc.scheduling.probe import NOBODY
@@ -97,7 +97,7 @@ def _visit_tenants(
         tables[store].add(table)
     tenants, failed = backends.state.tenants.all(), set[str]()
     for database, own in backends.state.tenants.by_database(tables.keys() & tenants.keys()).items():
-        for some in within(own, _TENANTS_AT_ONCE, lambda _: 1):
+        for some in within(own, _TENANTS_AT_ONCE):
             with in_turn(backends, some) as leases:
                 for lease in leases:
                     leased = {tenants[one]: tables[one] for one in lease.names}

@@ -7,7 +7,7 @@ from datetime import timedelta
 from kds_cdc.backends import Backends
 from kds_cdc.catalog.batches import now, unobserved
 from kds_cdc.errors import KdsError, describe
-from kds_cdc.operations.common.turns import MAINTENANCE, holding
+from kds_cdc.operations.common.leases import MAINTENANCE, holding
 from kds_cdc.operations.housekeeping import (
     audit,
     batch_rows,

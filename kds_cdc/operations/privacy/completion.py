@@ -22,8 +22,8 @@ from kds_cdc.catalog.messages import Origin
 from kds_cdc.errors import KdsError, describe
 from kds_cdc.layers.landing_raw import listing
 from kds_cdc.layers.tenant_raw import promotion
+from kds_cdc.operations.common.leases import holding, in_turn
 from kds_cdc.operations.common.raw_zones import Zone
-from kds_cdc.operations.common.turns import holding, in_turn
 from kds_cdc.operations.privacy import in_tenants, search
 from kds_cdc.operations.privacy.in_landing import Scrubber
 from kds_cdc.operations.tenants import locations
@@ -163,7 +163,7 @@ class Completion:
             in_tenants.scrub_raw(backends, self._lease, backends.lake.walk([lake.UNDELIVERED_PREFIX]))
             backends.lake.delete_old_versions([lake.UNDELIVERED_PREFIX])
         for database, own in state.tenants.by_database((due.keys() & tenants.keys()) - self.failures.keys()).items():
-            for some in within(own, _TENANTS_AT_ONCE, lambda _: 1):
+            for some in within(own, _TENANTS_AT_ONCE):
                 with in_turn(backends, some) as leases:
                     for lease in leases:
                         self._scrub_leased(lease, database, {one: due[one] for one in lease.names})

@@ -10,7 +10,7 @@ from kds_cdc.catalog.entities import MAX_GUID_LENGTH
 from kds_cdc.errors import InputError
 from kds_cdc.kitchen.entities import CUSTOMERS
 from kds_cdc.operations.common import decisions
-from kds_cdc.operations.common.turns import MAINTENANCE, holding
+from kds_cdc.operations.common.leases import MAINTENANCE, holding
 from kds_cdc.operations.privacy import search
 from kds_cdc.operations.privacy.completion import Completion
 from kds_cdc.operations.privacy.contacts import Contacts

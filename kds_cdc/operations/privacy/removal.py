@@ -7,7 +7,7 @@ from kds_cdc.catalog.batches import Failures, Observer
 from kds_cdc.catalog.decisions import Decision
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.layers.landing_raw import landing
-from kds_cdc.operations.common.turns import MAINTENANCE, holding
+from kds_cdc.operations.common.leases import MAINTENANCE, holding
 from kds_cdc.operations.privacy.completion import Completion
 from kds_cdc.operations.privacy.search import Found
 from kds_cdc.operations.tenants import locations

@@ -9,7 +9,7 @@ from kds_cdc.catalog import lake
 from kds_cdc.catalog.batches import LAYERS, Failures, Layer, Observer
 from kds_cdc.errors import DeniedError, MissingObjectError, StatementError, describe
 from kds_cdc.operations.common import warehouse_rows
-from kds_cdc.operations.common.turns import in_turn
+from kds_cdc.operations.common.leases import in_turn
 from kds_cdc.operations.proof.checks import export
 from kds_cdc.operations.proof.checks.result import Findings
 from kds_cdc.scheduling import replay_sources
@@ -37,7 +37,7 @@ def make_whole(
     """Do the tenants' pending work in `layers`. Then rebuild whatever is missing from those, or from a layer above."""
     failures = sweep(backends, observer, tenants=tenants, layers=layers)
     checked = LAYERS[1 : max(map(LAYERS.index, layers)) + 1]
-    for some in within(sorted(tenants), _TENANTS_AT_ONCE, lambda _: 1):
+    for some in within(sorted(tenants), _TENANTS_AT_ONCE):
         refused: Failures = {}
         suspects, damaged = _damaged(backends, set(some), checked, refused), dict[str, Layer]()
         # Checked again under the lease, since a sweep may have run between two reads.

@@ -53,7 +53,7 @@ class Published:
             settled |= {day: keys for day, keys in named.items() if day.tenant.tenant_id not in waiting}
             if not waiting:
                 days = sorted(settled, key=lambda day: (day.tenant.tenant_id, day.dt))
-                return {key: day for day in days for key in settled[day] if not key.startswith(pointers.EMPTY_DAYS)}
+                return {key: day for day in days for key in settled[day] if not key.startswith(lake.EMPTY_DAYS_PREFIX)}
             if time.monotonic() > deadline:
                 raise UnavailableError(f"An export of tenant {min(waiting)} does not finish. See `kds-cdc status`.")
             time.sleep(_POLL_SECONDS)
@@ -116,7 +116,7 @@ class Published:
             (keys,) = pointers.read(store, [lake.pointer_key(*place)])
         except MissingObjectError:
             return []
-        folders = (lake.export_prefix(*place), pointers.EMPTY_DAYS)
+        folders = (lake.export_prefix(*place), lake.EMPTY_DAYS_PREFIX)
         if (
             not keys
             or len(set(keys)) < len(keys)

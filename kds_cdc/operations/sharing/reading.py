@@ -91,7 +91,7 @@ class _Reader:
         everyone = self._backends.state.tenants.all()
         tenants = [everyone[one] for one in (everyone if chosen is None else chosen) if one in everyone]
         partitions = _partitions([Day(tenant, date.min) for tenant in tenants]).drop("dt")
-        for group in within(self._matching(partitions), _TENANTS_AT_ONCE, lambda _: 1):
+        for group in within(self._matching(partitions), _TENANTS_AT_ONCE):
             files = published.files([tenants[n].tenant_id for n in group])
             by_tenant = [dict(own) for _, own in groupby(files.items(), lambda file: file[1].tenant)]
             for some in within(by_tenant, _FILES_AT_ONCE, len):
@@ -110,7 +110,7 @@ class _Reader:
         tenant_ids = {day.tenant.tenant_id for day in files.values()}
         read: dict[tuple[str, ...], pl.DataFrame] = {}
         while True:
-            pieces = [tuple(keys) for keys in within(list(files), _FILES_AT_ONCE, lambda _: 1)]
+            pieces = [tuple(keys) for keys in within(list(files), _FILES_AT_ONCE)]
             try:
                 for keys in (keys for keys in pieces if keys not in read):
                     read[keys] = self._rows({key: files[key] for key in keys})

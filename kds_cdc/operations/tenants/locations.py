@@ -29,7 +29,7 @@ def empty_folders(backends: Backends, lease: Lease, location: Tenant, *, at_once
     withdraw(backends, lease, [location], backends.catalog.curated, at_once=at_once)
     has_readers = iceberg.is_on(backends) and not at_once
     for prefix in (one for one in prefixes(location) if not (has_readers and one.startswith(lake.EXPORT_PREFIX))):
-        for some in within(backends.lake.walk([prefix]), _DELETED_AT_ONCE, lambda _: 1):
+        for some in within(backends.lake.walk([prefix]), _DELETED_AT_ONCE):
             lease.check()
             backends.lake.delete([found.key for found in some])
     backends.lake.delete_old_versions(prefixes(location))

@@ -19,7 +19,7 @@ from kds_cdc.catalog.tenants import TemplateDatabases, Tenant
 from kds_cdc.errors import InputError
 from kds_cdc.layers.tenant_raw import adoption, promotion
 from kds_cdc.operations.common import decisions
-from kds_cdc.operations.common.turns import MAINTENANCE, holding
+from kds_cdc.operations.common.leases import MAINTENANCE, holding
 from kds_cdc.operations.tenants import locations
 from kds_cdc.scheduling import replay
 from kds_cdc.scheduling.runner import STAGES

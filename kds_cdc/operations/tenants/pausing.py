@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kds_cdc.backends import Backends
-from kds_cdc.operations.common.turns import in_turn
+from kds_cdc.operations.common.leases import in_turn
 
 
 def set_paused(backends: Backends, tenant_ids: Sequence[str], *, paused: bool, dry_run: bool = False) -> list[str]:

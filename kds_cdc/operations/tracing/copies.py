@@ -82,7 +82,7 @@ def _exported(backends: Backends, tenant: Tenant, entity: Entity, row_key: str, 
     store, own = backends.lake, backends.catalog.curated_of(entity)
     files = pointers.of_day(store, tenant, own.name, day)
     with suppress(MissingObjectError):
-        for key in (key for key in files if not key.startswith(pointers.EMPTY_DAYS)):
+        for key in (key for key in files if not key.startswith(lake.EMPTY_DAYS_PREFIX)):
             rows = parquet.scan(store.get([key])).filter(pl.col(own.key) == row_key)
             for curated_batch_id in rows.select("curated_batch_id").collect().to_series():
                 return Exported(store.url(key), lake.partition(key, "batch_id"), curated_batch_id)

@@ -15,7 +15,7 @@ from kds_cdc.catalog.column_types import Columns
 from kds_cdc.catalog.curated_tables import CuratedTable
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.operations.common import warehouse_rows
-from kds_cdc.operations.common.turns import in_turn
+from kds_cdc.operations.common.leases import in_turn
 from kds_cdc.operations.proof.checks import export_files
 from kds_cdc.operations.proof.checks.day_digests import Day, DayDigests
 from kds_cdc.operations.proof.checks.export_files import Problems
@@ -35,7 +35,7 @@ def export_equals_curated(backends: Backends, since: datetime | None) -> Finding
     found, state = Findings(), backends.state
     first_day = since.date().isoformat() if since else _FIRST_DAY
     suspects = {str(fault.tenant_id) for fault in faults_of(backends, state.tenants.all(), first_day, found)}
-    for some in within(sorted(suspects), _TENANTS_PER_LEASE, lambda _: 1):
+    for some in within(sorted(suspects), _TENANTS_PER_LEASE):
         with in_turn(backends, some) as leases:
             for lease in leases:
                 rebuilding = {one.tenant_id for one in state.batches.queued(Layer.CURATED, lease.names) if one.rebuild}

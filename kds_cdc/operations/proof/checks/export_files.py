@@ -36,7 +36,7 @@ def published(backends: Backends, tenants: list[Tenant], table: str, first_day: 
         for key in own:
             if key in sizes and _day(key) == _day(pointer) and key not in named:
                 named[key] = sizes[key]
-            elif not key.startswith(pointers.EMPTY_DAYS):
+            elif not key.startswith(lake.EMPTY_DAYS_PREFIX):
                 problems[_day(pointer)] = "has a pointer to a file that is missing, repeated or another day's"
     if unnamed := sizes.keys() - named.keys():
         for key in unnamed - backends.state.garbage.listed(unnamed):
