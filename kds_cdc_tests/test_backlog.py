@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import psutil
 import pytest
@@ -21,6 +23,7 @@ from kds_cdc.scheduling import decoder, ingest
 from kds_cdc.scheduling.replay import replay
 from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.settings import Settings
+from kds_cdc.support import warehouse_tables
 from kds_cdc_tests.captures import capture, feed, register, scrambled
 from kds_cdc_tests.source.binlog import Binlog
 from kds_cdc_tests.truth import differences, query
@@ -31,7 +34,7 @@ SERVICE = capture("service")
 @pytest.fixture(autouse=True)
 def as_backlog(home, monkeypatch):
     monkeypatch.setattr(decoder, "WORTHWHILE_BYTES", 0)
-    monkeypatch.setattr(decoder, "WORKERS", 1)
+    monkeypatch.setattr(decoder, "worker_count", lambda: 1)
 
 
 def installed(recorded, batch_bytes=400_000, **settings):
@@ -62,7 +65,7 @@ def run():
 
 def test_several_workers_land_each_message_once_and_converge_on_the_source(run, tmp_path, monkeypatch):
     backends, run, progress = run
-    monkeypatch.setattr(decoder, "WORKERS", 2)
+    monkeypatch.setattr(decoder, "worker_count", lambda: 2)
     paths = [tmp_path / f"{part}.ndjson" for part in range(3)]
     for part, path in enumerate(paths):
         path.write_bytes(b"\n".join(SERVICE.bodies[part::3]))
@@ -216,3 +219,41 @@ def test_a_pass_that_one_tenant_dominates_is_divided():
         assert max(batch.bytes for batch in batches) <= 50_000
         assert sum(batch.rows for batch in batches) == 80
     assert backends.state.outcomes()["promoted"] == 80
+
+
+def test_a_column_that_another_writer_widens_meanwhile_gets_the_same_values(monkeypatch):
+    backends, log, fenced = Backends(Settings()), Binlog(), warehouse_tables.fenced_job
+    register(backends, {"a": "company", "b": "company"})
+    feed(backends, [log.order("first", flag=True)])
+    land(backends, Messages([log.order("second", flag=True), log.order("text", "b", flag="x")], Origin.FILE, "test"))
+
+    def after_the_other_tenant(*arguments):
+        monkeypatch.setattr(warehouse_tables, "fenced_job", fenced)
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(sweep, backends, unobserved, tenants=["b"]).result() == {}
+        return fenced(*arguments)
+
+    monkeypatch.setattr(warehouse_tables, "fenced_job", after_the_other_tenant)
+    assert sweep(backends, unobserved, tenants=["a"]) == {}
+    assert [row["flag"] for row in query(backends, "SELECT flag FROM staging.kds_orders ORDER BY guid")] == [
+        "1",
+        "1",
+        "x",
+    ]
+
+
+def test_an_interrupted_backlog_does_not_wait_for_a_reader():
+    backends = landed(SERVICE)
+    feed(backends, [])
+    land(backends, Messages([Binlog().order(one, one) for one in SERVICE.companies], Origin.FILE, "test"))
+    calls = count(1)
+
+    def interrupt(batches):
+        if batches[0].layer is Layer.NORMALIZED_LOAD and next(calls) == 2:
+            raise KeyboardInterrupt
+
+    with backends.warehouse.read("kds"), pytest.raises(KeyboardInterrupt):
+        sweep(Backends(Settings(batch_bytes=2_000)), interrupt)
+    feed(backends, [])
+    assert not backends.state.tenants.failing()
+    assert backends.state.batches.backlog() == []

@@ -45,10 +45,10 @@ def start_sweeps(context: dg.SensorEvaluationContext, backends: dg.ResourceParam
     """Starts one run for each shard that has due tenants, and one for retries. Adds new tenants' partitions."""
     with safe_errors():
         new = missing_partitions(context.instance, backends.state.tenants.all().keys())
-        due = _due(backends)
+        due = _due(context.instance, backends)
         free = [shard for shard in due if not _is_taken(context.instance, shard, backends.settings.batch_seconds)]
         if free:  # a run that has ended since the first look may have done the work
-            due = _due(backends)
+            due = _due(context.instance, backends)
         requests = [_request(shard, due[shard]) for shard in free if shard in due]
     reason = "The last sweep is still at work, or has just met an outage." if due else "No tenant is due."
     return dg.SensorResult(
@@ -69,10 +69,14 @@ def watch_health(context: dg.SensorEvaluationContext, backends: dg.ResourceParam
     return dg.SkipReason("The findings are in the check `status` of the asset `export`.")
 
 
-def _due(backends: Backends) -> dict[str, SweepConfig]:
+def _due(instance: dg.DagsterInstance, backends: Backends) -> dict[str, SweepConfig]:
+    """A shard with a run at work counts too. That run takes its work before the sensor sees any, but needs relief."""
     from kds_cdc.scheduling.sweep import due_shards
 
-    due = {str(shard): SweepConfig(shard=shard) for shard in due_shards(backends)}
+    started = instance.get_run_records(dg.RunsFilter(job_name=sweep_job.name, statuses=[dg.DagsterRunStatus.STARTED]))
+    tags = (one.dagster_run.tags.get(SHARD_TAG, "") for one in started if liveness.silence(one) < RELIEF_SECONDS)
+    at_work = [int(tag) for tag in tags if tag.isdigit()]
+    due = {str(shard): SweepConfig(shard=shard) for shard in sorted({*due_shards(backends), *at_work})}
     retries = _due_retries(backends)
     return due | ({"retry": SweepConfig(tenants=retries)} if retries else {})
 

@@ -19,13 +19,13 @@ from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from kds_cdc.backends import Backends
-from kds_cdc.cores import CORES
+from kds_cdc.backends import Backends, machine
 from kds_cdc.errors import KdsError, UnavailableError, describe
 
 T = TypeVar("T")
 
-WORKERS = max(CORES - 1, 1)
+_MOST_SHARES = 2
+"""Two workers land messages faster than promotion takes them, and each holds a whole JSON document in memory."""
 WORTHWHILE_BYTES = 64 << 20
 """With less than this to decode, starting the workers takes longer than it saves."""
 _ENVIRONMENT = {
@@ -67,20 +67,27 @@ class Decoder:
         """
         if not self.workers:
             return iter(function(self._backends, *arguments, 0, 1))
-        count = len(self.workers)
-        return _in_turn(deque(_ask(worker, function, *arguments, n, count) for n, worker in enumerate(self.workers)))
+        workers = self.workers[:_MOST_SHARES]
+        return _in_turn(deque(_ask(one, function, *arguments, n, len(workers)) for n, one in enumerate(workers)))
+
+
+def worker_count() -> int:
+    """One core is the main process's."""
+    return max(machine.cores() - 1, 1)
 
 
 @contextmanager
 def for_bytes(backends: Backends, size: int) -> Iterator[Decoder]:
     """The decoder for this much input. Within another such block, a backlog uses that one's workers."""
-    if known := Decoder(backends) if size <= WORTHWHILE_BYTES else _open.get():
+    if size <= WORTHWHILE_BYTES:
+        yield Decoder(backends)
+    elif known := _open.get():
         yield known
-        return
-    with ExitStack() as stack:
-        decoder = Decoder(backends, [stack.enter_context(_worker(backends)) for _ in range(WORKERS)])
-        stack.callback(_open.reset, _open.set(decoder))
-        yield decoder
+    else:
+        with ExitStack() as stack:
+            decoder = Decoder(backends, [stack.enter_context(_worker(backends)) for _ in range(worker_count())])
+            stack.callback(_open.reset, _open.set(decoder))
+            yield decoder
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 import threading
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence, Set
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from kds_cdc.backends import Backends
@@ -28,10 +28,10 @@ STAGES: dict[Layer, Stage] = {
     Layer.CURATED: curate,
     Layer.EXPORT: export,
 }
-_SHARES = {Layer.NORMALIZED_LOAD: 0.5, Layer.STAGING: 3, Layer.CURATED: 1, Layer.EXPORT: 2}
-"""How much input a job takes, in `batch_bytes`, so that each stage needs about the same memory."""
 _GROUP_SHARE = 2
-"""The same for a group of tenants that go through the layers together."""
+"""How much input, in `batch_bytes`, the tenants have that go through the layers together."""
+_SHARES = {Layer.NORMALIZED_LOAD: 0.5, Layer.STAGING: 3, Layer.CURATED: 1, Layer.EXPORT: 2}
+"""The most that one job takes. Decoding needs the most memory for its input. A group's load files fit in one job."""
 _GROUPS_BEYOND_WORKERS = 2
 """While the workers decode, one group can be in the warehouse's one transaction and another can write its export."""
 _BACKLOG_ROWS = 100_000
@@ -46,39 +46,55 @@ class Runner:
         self._observing = threading.Lock()
         self._were_failing = set(backends.state.tenants.failing())
         self._failed_in_a_row: Counter[Layer] = Counter()
-        self._decoder = decoder.Decoder(backends)
-        self._is_stopped = False
+        self._warehouse = backends.warehouse  # made now, or each thread could make its own
+        self._decoder, self._decoding = decoder.Decoder(backends), threading.Semaphore()
+        self._stop, self._errors = threading.Event(), list[BaseException]()
         self.failures: Failures = {}
 
     def through(self, layers: Collection[Layer], tenant_ids: Set[str]) -> None:
         """A backlog's tenants go in groups, several at once, so that decoding, SQL and writing files overlap."""
-        backends, queued = self._backends, self._backends.state.batches.queued_sizes(tenant_ids)
+        backends, layers = self._backends, [layer for layer in STAGES if layer in layers]
+        queued = backends.state.batches.queued_sizes([layer.upstream for layer in layers])
+        queued = {one: size for one, size in queued.items() if one in tenant_ids}
         is_backlog = sum(one.rows for one in queued.values()) > _BACKLOG_ROWS
         cap = backends.settings.batch_bytes * _GROUP_SHARE
         groups = list(batching.within(sorted(tenant_ids), cap, lambda one: queued[one].bytes if one in queued else 0))
-        to_decode = sum(one.raw_bytes for one in queued.values()) if Layer.NORMALIZED_LOAD in layers else 0
-        with decoder.for_bytes(backends, to_decode if len(groups) > 1 else 0) as self._decoder:
-            self._decoding = threading.Semaphore(len(self._decoder.workers) or 1)
-            take = partial(self._take_group, layers, is_backlog)
-            if not (self._decoder.workers or is_backlog):
+        take = partial(self._take_group, layers, is_backlog)
+        to_decode = sum(one.raw_bytes for one in queued.values()) if len(groups) > 1 else 0
+        with decoder.for_bytes(backends, to_decode) as self._decoder:
+            if len(groups) > 1 and (is_backlog or self._decoder.workers):
+                self._in_threads(take, groups)
+            else:
                 for group in groups:
                     take(group)
-                return
-            with ThreadPoolExecutor(decoder.WORKERS + _GROUPS_BEYOND_WORKERS) as pool:
-                try:
-                    for done in as_completed([pool.submit(take, group) for group in groups]):
-                        done.result()
-                finally:
-                    self._is_stopped = True
 
-    def _take_group(self, layers: Collection[Layer], is_backlog: bool, tenant_ids: Collection[str]) -> None:
-        with self._backends.warehouse.kept_open(is_backlog=is_backlog):
-            for layer in (layer for layer in STAGES if layer in layers):
-                # A group keeps its worker until it is done, or the first groups would all reach the warehouse late.
+    def _in_threads(self, take: Callable[[list[str]], None], groups: Sequence[list[str]]) -> None:
+        self._decoding = threading.Semaphore(decoder.worker_count())
+        with ThreadPoolExecutor(decoder.worker_count() + _GROUPS_BEYOND_WORKERS) as pool, self._stopping_on_error():
+            futures = [pool.submit(take, group) for group in groups]
+            wait(futures)
+        if errors := [*self._errors, *filter(None, (one.exception() for one in futures))]:
+            raise errors[0]  # the later ones may only say that the run has stopped
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """After an outage or Ctrl-C, the jobs that have begun end, and no other begins."""
+        try:
+            yield
+        except BaseException as error:
+            self._errors.append(error)
+            self._stop.set()
+            raise
+
+    def _take_group(self, layers: Sequence[Layer], is_backlog: bool, tenant_ids: Collection[str]) -> None:
+        with self._warehouse.kept_open(is_backlog=is_backlog, stop=self._stop), self._stopping_on_error():
+            for layer in layers:
+                # If more groups decoded than there are workers, they would all reach the warehouse late.
                 with self._decoding if layer is Layer.NORMALIZED_LOAD else nullcontext():
-                    for inputs in () if self._is_stopped else self._jobs(layer, set(tenant_ids)):
-                        if not self._is_stopped:
-                            self._attempt(layer, inputs)
+                    for inputs in self._jobs(layer, set(tenant_ids)):
+                        if self._stop.is_set():
+                            return
+                        self._attempt(layer, inputs)
 
     def _jobs(self, layer: Layer, tenant_ids: Set[str]) -> list[list[Batch]]:
         queued = self._backends.state.batches.queued(layer.upstream, tenant_ids - self.failures.keys())

@@ -44,6 +44,7 @@ def run(session: Session, name: str, **values: object) -> None:
         *statements, rest = (rest + text).split(_END)
         for statement in statements:
             session.execute(statement.strip())
+    assert not rest.strip(), f"{name}.sql must end in a semicolon"
 
 
 def has_rows(session: Session, source: str) -> bool:

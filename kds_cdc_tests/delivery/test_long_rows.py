@@ -5,7 +5,6 @@ from base64 import b64encode
 
 import pytest
 
-from kds_cdc.backends.warehouse import duckdb
 from kds_cdc.catalog.batches import unobserved
 from kds_cdc.errors import WarehouseMemoryError
 from kds_cdc.scheduling.runner import STAGES
@@ -35,7 +34,7 @@ def test_a_tenant_that_needs_more_than_the_machine_has_fails_alone(story, monkey
             raise WarehouseMemoryError("DuckDB is out of memory.")
         real(backends, job)
 
-    monkeypatch.setitem(duckdb._CONFIG, "memory_limit", "1GiB")  # stands for the machine's memory
+    monkeypatch.setattr("kds_cdc.backends.machine.memory_bytes", lambda: 1 << 30)
     monkeypatch.setitem(STAGES, "curated", curate)
     story.land()
     assert sweep(story.backends, unobserved) == {"west": "curated: DuckDB is out of memory."}

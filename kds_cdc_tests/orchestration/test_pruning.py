@@ -116,7 +116,7 @@ def test_old_hours_ticks_and_verdicts_go_though_a_task_fails(backends, instance,
 
 def test_the_schedule_runs_by_default_and_its_runs_succeed(backends, instance):
     assert defs.resolve_schedule_def(hourly_housekeeping.name).default_status is dg.DefaultScheduleStatus.RUNNING
-    for hour, tasks in ((DAILY_HOUR + 1, {*TASKS} - {"orphans"}), (DAILY_HOUR, {*TASKS, "dagster"})):
+    for hour, tasks in ((DAILY_HOUR + 1, {*TASKS} - {"orphans", "warehouse"}), (DAILY_HOUR, {*TASKS, "dagster"})):
         context = dg.build_schedule_context(scheduled_execution_time=datetime(2027, 1, 1, hour, 17, tzinfo=UTC))
         run = run_job(instance, "housekeeping", hourly_housekeeping(context).run_config)
         (output,) = (event for event in run.all_events if event.is_successful_output)

@@ -166,6 +166,13 @@ def test_a_running_sweep_has_a_whole_tick_to_itself_unless_it_falls_silent(lande
     assert len(requests(instance)) == 1
 
 
+def test_a_running_sweep_is_relieved_though_it_has_taken_all_the_work(backends, instance, monkeypatch):
+    unfinished_sweep(instance, Status.STARTED, "elsewhere 1 0.0")
+    assert requests(instance) == []
+    later(monkeypatch, jobs.RELIEF_SECONDS + 1, [sensors])
+    assert len(requests(instance)) == 1
+
+
 def test_a_running_sweep_leaves_the_shard_to_a_later_one_that_has_begun(backends, instance, monkeypatch):
     register(backends, {"a": "company"})
     log, sweeps, real = Binlog(), [], sweep_module.sweep

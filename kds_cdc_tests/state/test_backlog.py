@@ -11,7 +11,7 @@ def test_only_queued_batches_are_read_on_sqlite(tmp_path, question):
     state, sent = State(f"sqlite:///{tmp_path}/state.sqlite", lake=None), []
     with state.database.connect() as connection:
         event.listen(state.database.engine, "before_cursor_execute", lambda *call: sent.append(call[2:4]))
-        getattr(state.batches, question)(*[["a"]] * (question == "queued_sizes"))
+        getattr(state.batches, question)(*([["staging", "curated"]] if question == "queued_sizes" else []))
         ((statement, parameters),) = sent
         plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters).all()
     state.database.engine.dispose()

@@ -17,6 +17,7 @@ _ROWS_AT_ONCE = 4_000
 """Converting to Arrow copies the text, so it is done in pieces that stay in the processor's cache."""
 _FILES_AT_ONCE = 256
 _END_BYTES = 8
+"""The marker that ends a stream."""
 _HEADER_BYTES = 64 << 10
 """Far more than a stream's schema, headers and padding take."""
 
@@ -56,13 +57,13 @@ def decode(objects: Sequence[bytes], added: pl.Schema) -> pl.DataFrame:
     """The rows of at least one file. The `added` columns are NULL where an older file lacks them."""
 
     def decode_piece(files: list[bytes]) -> pl.DataFrame:
-        parts = [added.to_frame()]
+        parts = []
         # Parsing a schema takes longer than the rest of a small file, so files that share one are read as one stream.
         for schema, streams in groupby(map(zstandard.ZstdDecompressor().decompress, files), _schema_message):
             messages = (memoryview(stream)[len(schema) : -_END_BYTES] for stream in streams)
             table = pa.ipc.open_stream(b"".join([schema, *messages])).read_all()
             parts.append(pl.DataFrame(table.combine_chunks()))
-        return pl.concat([*parts[1:], parts[0]], how="diagonal")
+        return pl.concat([*parts, added.to_frame()], how="diagonal")
 
     pieces = [list(objects[start : start + _FILES_AT_ONCE]) for start in range(0, len(objects), _FILES_AT_ONCE)]
     return pl.concat(map_in_threads(decode_piece, pieces), how="diagonal").rechunk()

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from kds_cdc.cores import CORES
-
-WORKERS = min(pl.thread_pool_size(), CORES)
+WORKERS = min(pl.thread_pool_size(), 8)
 _STRETCHES_PER_WORKER = 4
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,7 +27,7 @@ class File(NamedTuple):
 
 
 def map_in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Each thread takes a long stretch of the items, since handing one over takes a fifth as long as a small file."""
+    """Each thread takes a long stretch of the items, so that a small file does not pay for a future of its own."""
     if WORKERS == 1 or len(items) <= 1:
         return list(map(function, items))
     step = -(-len(items) // (_STRETCHES_PER_WORKER * WORKERS))

@@ -190,14 +190,12 @@ class Batches:
         replaced = update(batches).where(*self._kept(Layer.TENANT_RAW, tenant_ids), *chosen).values(retired=REPLACED)
         self._database.execute(replaced)
 
-    def queued_sizes(self, tenant_ids: Collection[str]) -> dict[str, QueuedSize]:
+    def queued_sizes(self, layers: Collection[Layer]) -> dict[str, QueuedSize]:
         column = batches.c
         raw_bytes = case((column.layer == Layer.TENANT_RAW, column.bytes), else_=0)
         sums = (func.sum(one) for one in (column.rows, column.bytes + BATCH_OVERHEAD, raw_bytes))
-        query = select(column.tenant_id, *sums).where(*_IS_QUEUED_ANYWHERE, *self._of(tenant_ids))
-        return {
-            one: QueuedSize(*map(int, sizes)) for one, *sizes in self._database.rows(query.group_by(column.tenant_id))
-        }
+        query = select(column.tenant_id, *sums).where(IS_QUEUED, column.layer.in_(layers)).group_by(column.tenant_id)
+        return {tenant_id: QueuedSize(*map(int, sizes)) for tenant_id, *sizes in self._database.rows(query)}
 
     def remove_tenant(self, tenant_id: str) -> None:
         for table in (batches, checkpoints):

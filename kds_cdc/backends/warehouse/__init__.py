@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from threading import Event
 from typing import Any
 
 from kds_cdc.backends.objects import ObjectStore
@@ -201,8 +202,11 @@ class Warehouse(ABC):
         """Raise the memory limit of later writing sessions. False if it is as high as it can be."""
         return False
 
-    def kept_open(self, *, is_backlog: bool = False) -> AbstractContextManager[None]:
-        """Meanwhile, let this thread's writing sessions share what is slow to open. It must not nest them."""
+    def kept_open(self, *, is_backlog: bool = False, stop: Event | None = None) -> AbstractContextManager[None]:
+        """Meanwhile, let this thread's writing sessions share what is slow to open. It must not nest them.
+
+        Once `stop` is set, a session that is waiting for another process raises `UnavailableError`.
+        """
         return nullcontext()
 
     @abstractmethod

@@ -1,23 +1,21 @@
 -- The curated rows to rebuild: the changed rows, their orders, and all the items and bumps of those orders.
 -- `affected_<entity>` has their keys. `staged_<entity>` has those that staging holds, each with its revision.
+-- affect_further.sql must drop every table that this file creates.
 
-{% set items, item_bumps = staged["items"], staged.item_bumps %}
-{% macro rows_of(columns, source) %}
-SELECT {{ columns }} FROM {{ source }}
-WHERE {{ locate("SELECT s._revision FROM " ~ source)("s._revision") }}
-{%- endmacro %}
-{% macro items_by(column, keys) %}
-{{ rows_of("s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision",
-    "%s AS s JOIN %s AS k ON k.tenant_id = s.tenant_id AND k.row_key = s.%s" % (items, keys, column)) }}
-{%- endmacro %}
-{% macro bumps_by(value, keys) %}
-{{ rows_of("s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision",
-    "%s AS s JOIN %s AS k ON k.tenant_id = s.tenant_id AND k.row_key = %s" % (item_bumps, keys, value)) }}
+-- The keys of the staged items or bumps `s` whose `value` is among `keys`. `locate` is in support/sql.py.
+{% macro look_up(entity, value, keys) %}
+{% set source %}
+{{ staged[entity] }} AS s JOIN {{ keys }} AS k ON k.tenant_id = s.tenant_id AND k.row_key = {{ value }}
+{%- endset %}
+{% set is_stored = locate("SELECT s._revision FROM " ~ source) %}
+SELECT s.tenant_id, s._key, s._parent_key, s.{{ "_bump_key" if entity == "items" else "_claimant_key" }}, s._revision
+FROM {{ source }}
+WHERE {{ is_stored("s._revision") }}
 {%- endmacro %}
 CREATE TEMP TABLE changed_items AS
-{{ items_by("_key", "(SELECT * FROM changed WHERE entity = 'items')") }}
+{{ look_up("items", "s._key", "(SELECT * FROM changed WHERE entity = 'items')") }}
 UNION
-{{ items_by("_bump_key", "(SELECT * FROM changed WHERE entity = 'item_bumps')") }};
+{{ look_up("items", "s._bump_key", "(SELECT * FROM changed WHERE entity = 'item_bumps')") }};
 
 CREATE TEMP TABLE affected_orders AS
 SELECT tenant_id, row_key FROM changed WHERE entity = 'orders'
@@ -25,7 +23,7 @@ UNION
 SELECT tenant_id, _parent_key FROM changed_items;
 
 CREATE TEMP TABLE staged_items AS
-{{ items_by("_parent_key", "affected_orders") }}
+{{ look_up("items", "s._parent_key", "affected_orders") }}
 UNION ALL
 SELECT * FROM changed_items WHERE _parent_key IS NULL;
 
@@ -40,9 +38,9 @@ UNION
 SELECT tenant_id, _bump_key FROM staged_items;
 
 CREATE TEMP TABLE staged_item_bumps AS
-{{ bumps_by("s._key", "named_bumps") }}
+{{ look_up("item_bumps", "s._key", "named_bumps") }}
 UNION
-{{ bumps_by("COALESCE(s._parent_key, s._claimant_key)", "affected_items") }};
+{{ look_up("item_bumps", "COALESCE(s._parent_key, s._claimant_key)", "affected_items") }};
 
 CREATE TEMP TABLE affected_item_bumps AS
 SELECT tenant_id, row_key FROM named_bumps
@@ -56,7 +54,7 @@ SELECT b.tenant_id, b._key AS bump_key, COALESCE(b._parent_key, claims.item_key)
 FROM staged_item_bumps AS b
 LEFT JOIN (
     SELECT i.tenant_id, i._bump_key, i._key AS item_key
-    FROM {{ items }} AS i
+    FROM {{ staged["items"] }} AS i
     JOIN staged_item_bumps AS b ON b.tenant_id = i.tenant_id AND b._key = i._bump_key
     WHERE b._parent_key IS NULL
 ) AS claims ON claims.tenant_id = b.tenant_id AND claims._bump_key = b._key;

@@ -1,5 +1,6 @@
 -- What several of the kitchen's tables need to know of the affected rows. A `*_time` is in epoch seconds.
 
+-- `locate` is in support/sql.py. The macros of purges.sql read `is_stored`.
 {% set is_stored = {
     "orders": locate("SELECT o._revision FROM %s AS o JOIN affected_orders AS a ON a.tenant_id = o.tenant_id AND a.row_key = o._key"
         % staged.orders),

@@ -17,6 +17,7 @@
 
 -- The affected rows, but for those of which only the delete was seen. `deleted_time` is set for a hard delete.
 -- A TRUNCATE leaves `_op` as it was, and Debezium sends a key update as a delete and an insert at one position.
+-- Both come from one binlog event, so their times match too, which lets a column store skip all other times.
 {% macro affected_rows(name) %}
 (
     WITH own AS (SELECT * FROM {{ own_rows(name) }} AS s WHERE NOT COALESCE(s._unseen, FALSE))

@@ -27,9 +27,10 @@ class _Column(NamedTuple):
 def curate(backends: Backends, job: Job) -> None:
     catalog = backends.catalog
     with (
-        migration.prepared(backends, job.database) as (session, existing),
+        migration.prepared(backends, job.database) as (session, _),
         warehouse_tables.fenced_job(backends, session, job),
     ):
+        existing = session.tables()  # another writer may have changed a column while this one waited
         tenants = session.literals(job.tenants)
         whole = {*job.rebuilt, *tenant_details.write(session, job.tenants, backends.state.tenants.details())}
         rebuilt = whole and session.literals(sorted(whole))

@@ -27,6 +27,7 @@ JOIN {{ entity.staging_table }} AS s
 {% endif %}
 ;
 
+-- `locate` is in support/sql.py.
 {% set is_stored = locate(
     "SELECT c.curated_revision FROM %s AS c JOIN affected_%s AS a ON a.tenant_id = c.tenant_id AND a.row_key = c.%s WHERE c.tenant_id IN (%s)"
     % (table.table, entity.name, key, tenants)) %}

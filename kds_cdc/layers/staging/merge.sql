@@ -9,12 +9,13 @@ WHERE tenant_id IN ({{ tenants }})
 ;
 
 {% set loaded = "loaded_keys AS loaded" %}
-{% set has_retractions = has_rows("loaded_keys WHERE _retracted") %}
+{% set has_retractions = is_probe or has_rows("loaded_keys WHERE _retracted") %}
 {% set unbeaten %}
 LEFT JOIN beaten ON beaten.tenant_id = loaded.tenant_id AND beaten._key = loaded._key
     AND beaten._load_batch_id = loaded._load_batch_id
 WHERE beaten._key IS NULL
 {%- endset %}
+-- `locate` and `has_rows` are in support/sql.py.
 {% set is_stored = locate(
     "SELECT staged._revision FROM %s JOIN %s AS staged ON staged.tenant_id = loaded.tenant_id AND staged._key = loaded._key"
     % (loaded, staging)) %}
@@ -54,7 +55,7 @@ UNION ALL
 SELECT DISTINCT tenant_id, '{{ related }}', {{ column }} FROM replaced WHERE {{ column }} IS NOT NULL
 {% endfor %}
 {% if entity.name == "item_bumps" %}
--- This spares the kitchen's SQL a search for the bumps' items.
+-- A changed bump marks its item as changed.
 UNION ALL
 SELECT DISTINCT tenant_id, '{{ entity.parent }}', _parent_key FROM {{ loaded }}
 WHERE _parent_key IS NOT NULL

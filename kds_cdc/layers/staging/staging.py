@@ -37,10 +37,11 @@ class _Load(NamedTuple):
 
 def stage(backends: Backends, job: Job) -> None:
     files = {entity: _files_by_schema(backends, job, entity) for entity in backends.catalog.entities.values()}
-    with migration.prepared(backends, job.database) as (session, existing):
+    with migration.prepared(backends, job.database) as (session, _):
         # Copying is the slow part, and temporary tables need no lock, so other writers are not kept waiting for it.
         loads = {entity: _load(backends, session, entity, by_schema) for entity, by_schema in files.items()}
         with warehouse_tables.fenced_job(backends, session, job):
+            existing = session.tables()  # another writer may have changed a column while this one waited
             tenants, erased = session.literals(job.tenants), ErasedRows(backends)
             for entity, own in loads.items():
                 if own:
@@ -104,6 +105,7 @@ def _merge(session: Session, job: Job, entity: Entity, loads: list[_Load], exist
         session,
         "layers/staging/merge",
         entity=entity,
+        is_probe=not job.tenants,
         is_of_ticket=entity.name in TICKET,
         staging=entity.staging_table,
         loads=loads,

@@ -31,10 +31,15 @@ def _complete_erasures(context: TaskContext) -> None:
 
 
 def _compact_warehouse(context: TaskContext) -> None:
-    warehouse = context.backends.warehouse
+    """A database that fails stops no other."""
+    warehouse, failures = context.backends.warehouse, []
     for database in () if context.dry_run else context.backends.state.tenants.by_database():
-        if warehouse.exists(database):
+        try:
             warehouse.compact(database)
+        except KdsError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
 
 
 TASKS: dict[str, Callable[[TaskContext], None]] = {

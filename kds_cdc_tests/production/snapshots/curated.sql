@@ -14,6 +14,10 @@ LOCK kds_meta.writer_lock;
 
 SELECT tenant_id, token FROM kds_meta.fences WHERE tenant_id IN ('<tenants>');
 
+SELECT table_schema, table_name, column_name, data_type, numeric_precision, numeric_scale FROM
+        information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'history',
+        'curated', 'kds_meta') ORDER BY ordinal_position;
+
 SELECT tenant_id, company_id, name, region, time_zone, day_starts_at FROM curated.tenants WHERE tenant_id IN
         ('<tenants>');
 
@@ -46,11 +50,11 @@ WHERE i.tenant_id IN ('<tenants>') AND i.station_name <> COALESCE(s.station_name
 SELECT DISTINCT entity, tenant_id FROM changed;
 
 CREATE TEMP TABLE changed_items AS
-SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision FROM (SELECT tenant_id, company_id, _key,
-        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
+        _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
+        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
+        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
         BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
         "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
@@ -62,11 +66,11 @@ SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision FROM (SELECT
         s.tenant_id AND k.row_key = s._key
 WHERE TRUE
 UNION
-SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision FROM (SELECT tenant_id, company_id, _key,
-        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
+        _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
+        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
+        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
         BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
         "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
@@ -84,11 +88,11 @@ UNION
 SELECT tenant_id, _parent_key FROM changed_items;
 
 CREATE TEMP TABLE staged_items AS
-SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision FROM (SELECT tenant_id, company_id, _key,
-        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+SELECT s.tenant_id, s._key, s._parent_key, s._bump_key, s._revision
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
+        _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
+        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
+        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
         BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, "external_id" AS external_id,
         "name" AS name, "category" AS category, CAST("device_id" AS VARCHAR(65535)) AS device_id,
@@ -113,11 +117,11 @@ UNION
 SELECT tenant_id, _bump_key FROM staged_items;
 
 CREATE TEMP TABLE staged_item_bumps AS
-SELECT s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision FROM (SELECT tenant_id, company_id, _key,
-        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+SELECT s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
+        _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
+        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
+        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
         BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
         VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN
@@ -131,11 +135,11 @@ SELECT s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision FROM (SE
         ('<tenants>')) AS s JOIN named_bumps AS k ON k.tenant_id = s.tenant_id AND k.row_key = s._key
 WHERE TRUE
 UNION
-SELECT s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision FROM (SELECT tenant_id, company_id, _key,
-        _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted, _unseen, _revision,
-        COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE WHEN
-        CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END AS
-        create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
+SELECT s.tenant_id, s._key, s._parent_key, s._claimant_key, s._revision
+FROM (SELECT tenant_id, company_id, _key, _parent_key, _bump_key, _claimant_key, _op, _position, _source_at, _deleted,
+        _unseen, _revision, COALESCE(CAST("is_deleted" AS DOUBLE PRECISION) <> 0, FALSE) OR _deleted AS is_deleted, CASE
+        WHEN CAST("create_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN CAST("create_time" AS BIGINT) END
+        AS create_time, CASE WHEN CAST("create_local_time" AS DOUBLE PRECISION) BETWEEN 1 AND 100000000000 THEN
         CAST("create_local_time" AS BIGINT) END AS create_local_time, CASE WHEN CAST("update_time" AS DOUBLE PRECISION)
         BETWEEN 1 AND 100000000000 THEN CAST("update_time" AS BIGINT) END AS update_time, CAST("prepared_device_id" AS
         VARCHAR(65535)) AS prepared_device_id, CAST("done_device_id" AS VARCHAR(65535)) AS done_device_id, CASE WHEN

@@ -1526,6 +1526,10 @@ DELETE FROM kds_meta.fences WHERE tenant_id IN ('<tenants>');
 
 INSERT INTO kds_meta.fences VALUES ('<tenants>', <token>);
 
+SELECT table_schema, table_name, column_name, data_type, numeric_precision, numeric_scale FROM
+        information_schema.columns WHERE table_catalog = current_database() AND table_schema IN ('staging', 'history',
+        'curated', 'kds_meta') ORDER BY ordinal_position;
+
 CREATE TEMP TABLE loaded_keys AS
 SELECT tenant_id, _key, _parent_key, _revision, _load_batch_id, _retracted FROM (SELECT * FROM load_customers_0 WHERE
         _current) AS latest

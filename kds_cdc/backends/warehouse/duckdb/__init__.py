@@ -12,10 +12,10 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 from tenacity import Retrying, retry_if_exception
 
+from kds_cdc.backends import machine
 from kds_cdc.backends.warehouse import SCHEMAS, Session, Warehouse
 from kds_cdc.backends.warehouse.duckdb.sessions import LARGE_ROW_GROUP, Reader, Writer
 from kds_cdc.backends.warehouse.duckdb.sharing import SharedDatabase, locked
-from kds_cdc.cores import CORES
 from kds_cdc.errors import WarehouseMemoryError
 
 _CONFIG: dict[str, Any] = {
@@ -26,7 +26,7 @@ _CONFIG: dict[str, Any] = {
 _WRITER_CONFIG: dict[str, Any] = _CONFIG | {
     "arrow_large_buffer_size": True,  # or the text of one fetch could not pass 2 GB
 }
-_FIRST_MEMORY_BYTES = max(320_000_000, 80_000_000 * CORES)
+_LEAST_MEMORY_BYTES, _MEMORY_BYTES_PER_CORE = 320_000_000, 80_000_000
 """Past its limit DuckDB spills to disk, but each operator must hold 2,048 rows at once, however long they are."""
 
 
@@ -36,14 +36,16 @@ class _Use(NamedTuple):
     row_group: int
     merges: int
     """The most for each table and checkpoint."""
-    threads: int = CORES
+    locates_first: bool = False
+    spare_cores: int = 0
     log_bytes: int = 16 << 20
-    """A larger commit goes straight to a checkpoint."""
+    """A larger commit goes straight to a checkpoint, and is not also written to the log."""
+    stop: threading.Event | None = None
 
 
-_SWEEP = _Use(8_192, merges=4)
+_SWEEP = _Use(8_192, merges=4, locates_first=True)
 """Each sweep adds a tiny row group to each table. With a larger size, one would rewrite all that a backlog has left."""
-_BACKLOG = _Use(LARGE_ROW_GROUP, merges=0, threads=max(CORES - 1, 1), log_bytes=1_000)
+_BACKLOG = _Use(LARGE_ROW_GROUP, merges=0, spare_cores=1, log_bytes=1_000)
 _HOUSEKEEPING = _Use(LARGE_ROW_GROUP, merges=100)
 
 
@@ -53,18 +55,24 @@ class DuckDB(Warehouse):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._thread, self._shared = threading.local(), SharedDatabase()
-        self._memory_bytes = _FIRST_MEMORY_BYTES
+        self._doublings = 0
+
+    @property
+    def _memory_bytes(self) -> int:
+        first = max(_LEAST_MEMORY_BYTES, _MEMORY_BYTES_PER_CORE * machine.cores())
+        return min(first << self._doublings, machine.memory_bytes())
 
     def exists(self, database: str) -> bool:
         return self._file(database).exists()
 
     def allow_more_memory(self) -> bool:
-        """The ceiling is DuckDB's own default, 80% of the machine's or container's memory."""
-        with closing(duckdb.connect(config=_CONFIG)) as connection:
-            [(ceiling,)] = Writer(connection).rows("SELECT parse_formatted_bytes(current_setting('memory_limit'))")
-        if self._memory_bytes >= ceiling:
+        if getattr(self._thread, "doublings", self._doublings) < self._doublings:
+            self._thread.doublings = self._doublings
+            return True  # another thread has raised the limit since this one's session began
+        if self._memory_bytes >= machine.memory_bytes():
             return False
-        self._memory_bytes = min(2 * self._memory_bytes, ceiling)
+        self._thread.doublings = self._doublings = self._doublings + 1
+        self._shared.close_soon()
         return True
 
     def wipe_deleted(self, database: str, tables: Collection[str]) -> None:
@@ -73,7 +81,8 @@ class DuckDB(Warehouse):
 
     def compact(self, database: str) -> None:
         """Every statement pays a little for each row group, so the sweeps' small ones are merged into large ones."""
-        self._with_enough_memory(partial(self._merge_row_groups, database))
+        if self.exists(database):
+            self._with_enough_memory(partial(self._merge_row_groups, database))
 
     def _with_enough_memory(self, work: Callable[[], None]) -> None:
         def has_got_more(error: BaseException) -> bool:
@@ -84,7 +93,7 @@ class DuckDB(Warehouse):
     def _copy(self, database: str) -> None:
         file = self._file(database)
         draft = file.with_suffix(".draft")
-        with self._open(database, _BACKLOG) as connection:
+        with self._open(database, _HOUSEKEEPING._replace(merges=0)) as connection:
             session = Writer(connection)
             for leftover in (draft, Path(f"{draft}.wal")):
                 leftover.unlink(missing_ok=True)
@@ -105,25 +114,23 @@ class DuckDB(Warehouse):
             session.execute("CHECKPOINT warehouse")
 
     @contextmanager
-    def kept_open(self, *, is_backlog: bool = False) -> Iterator[None]:
-        self._thread.is_backlog = is_backlog
+    def kept_open(self, *, is_backlog: bool = False, stop: threading.Event | None = None) -> Iterator[None]:
+        self._thread.kept = (_BACKLOG if is_backlog else _SWEEP)._replace(stop=stop)
         try:
             with self._shared.kept():
                 yield
         finally:
-            del self._thread.is_backlog
+            self._thread.kept = None
 
     @contextmanager
     def write(self, database: str) -> Iterator[Session]:
-        is_backlog = getattr(self._thread, "is_backlog", None)  # None outside `kept_open`
-        open_ = partial(self._open, database, _BACKLOG if is_backlog else _SWEEP)
-        with open_() if is_backlog is None else self._shared.session(self._file(database), open_) as connection:
-            session = Writer(
-                connection,
-                turn=None if is_backlog is None else self._shared.transactions,
-                has_long_rows=self._memory_bytes > _FIRST_MEMORY_BYTES,
-            )
-            session.locates_first = not is_backlog
+        kept: _Use | None = getattr(self._thread, "kept", None)
+        use, self._thread.doublings = kept or _SWEEP, self._doublings
+        open_ = partial(self._open, database, use)
+        with self._shared.session(self._file(database), open_) if kept else open_() as connection:
+            turn = self._shared.transactions if kept else None
+            session = Writer(connection, turn=turn, has_long_rows=self._doublings > 0)
+            session.locates_first = use.locates_first
             session.execute("USE warehouse")
             yield session
 
@@ -136,9 +143,10 @@ class DuckDB(Warehouse):
 
     @contextmanager
     def _open(self, database: str, use: _Use) -> Iterator[Connection]:
-        config: dict[str, Any] = _WRITER_CONFIG | {"memory_limit": f"{self._memory_bytes}B"}
-        config |= {"threads": use.threads, "max_vacuum_tasks": use.merges, "checkpoint_threshold": f"{use.log_bytes}B"}
-        with locked(self._file(database)), closing(duckdb.connect(config=config)) as connection:
+        threads = max(machine.cores() - use.spare_cores, 1)
+        config: dict[str, Any] = _WRITER_CONFIG | {"memory_limit": f"{self._memory_bytes}B", "threads": threads}
+        config |= {"max_vacuum_tasks": use.merges, "checkpoint_threshold": f"{use.log_bytes}B"}
+        with locked(self._file(database), use.stop), closing(duckdb.connect(config=config)) as connection:
             session, file = Writer(connection), self._file(database)
             if not file.exists():  # a file whose creation was cut short could never be opened
                 draft = file.with_suffix(".draft")

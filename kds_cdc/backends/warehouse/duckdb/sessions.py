@@ -127,6 +127,10 @@ class Writer(Session):
         text = str(error).partition("\n")[0]
         if any(sign in text for sign in ("No space left", "Could not write", "Could not set lock", "quota exceeded")):
             return UnavailableError(f"DuckDB cannot write: {text}")
+        # A fatal error in one session invalidates the database for all that share it. Its text then comes later.
+        is_invalidated = isinstance(error, duckdb.FatalException) and "has been invalidated" in text
+        if is_invalidated and not _NO_MEMORY.match(text := str(error).replace("\n", " ")):
+            return UnavailableError("DuckDB has failed in another thread. Repeat the command.")
         if isinstance(error, duckdb.OutOfMemoryException) or _NO_MEMORY.match(text):
             return WarehouseMemoryError("DuckDB is out of memory. Give this machine or container more.")
         return StatementError(text if isinstance(error, _ABOUT_THE_SQL) else f"DuckDB raised {type(error).__name__}.")

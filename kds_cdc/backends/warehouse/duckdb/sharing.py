@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 from filelock import FileLock, Timeout
@@ -11,16 +12,20 @@ from filelock import FileLock, Timeout
 from kds_cdc.errors import UnavailableError
 
 _POLL_SECONDS = 0.02
+_A_YEAR = 365 * 86_400
 
 
 @contextmanager
-def locked(file: Path) -> Iterator[None]:
+def locked(file: Path, stop: threading.Event | None = None) -> Iterator[None]:
     """Wait for the file's lock. Whoever is next holds a second lock meanwhile, which tells the holder to give way."""
     lock = _lock(file, "lock")
+    waiting: dict[str, Any] = {"poll_interval": _POLL_SECONDS, "cancel_check": stop.is_set if stop else None}
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        with _lock(file, "next.lock").acquire(poll_interval=_POLL_SECONDS):
-            lock.acquire(poll_interval=_POLL_SECONDS)
+        with _lock(file, "next.lock").acquire(**waiting):
+            lock.acquire(**waiting)
+    except Timeout:
+        raise UnavailableError(f"The run stopped while it waited for {file}.") from None
     except OSError as error:
         raise UnavailableError(f"Cannot use {file.parent}: {error.strerror}") from error
     try:
@@ -38,7 +43,8 @@ def _is_awaited(file: Path) -> bool:
 
 
 def _lock(file: Path, suffix: str) -> FileLock:
-    return FileLock(file.with_name(f".{file.stem}.{suffix}"), thread_local=False)
+    # Without a timeout, filelock refuses to wait for a lock that this thread took, though another will release it.
+    return FileLock(file.with_name(f".{file.stem}.{suffix}"), timeout=_A_YEAR, thread_local=False)
 
 
 class SharedDatabase:
@@ -72,6 +78,7 @@ class SharedDatabase:
     @contextmanager
     def session(self, file: Path, open_: Callable[[], AbstractContextManager[Connection]]) -> Iterator[Connection]:
         with self._changed:
+            self._is_closing |= bool(self._sessions) and file != self._file
             self._changed.wait_for(lambda: not self._sessions or (file == self._file and not self._is_closing))
             if file != self._file:
                 self._close_if_idle(is_due=True)
@@ -86,6 +93,11 @@ class SharedDatabase:
             with self._changed:
                 self._sessions -= 1
                 self._close_if_idle(is_due=has_failed)
+
+    def close_soon(self) -> None:
+        """Have the next session open the file afresh."""
+        with self._changed:
+            self._close_if_idle(is_due=True)
 
     def _give_way(self, ended: threading.Event) -> None:
         while not ended.wait(_POLL_SECONDS):
