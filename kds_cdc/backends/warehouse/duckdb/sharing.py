@@ -17,13 +17,15 @@ _A_YEAR = 365 * 86_400
 
 @contextmanager
 def locked(file: Path, stop: threading.Event | None = None) -> Iterator[None]:
-    """Wait for the file's lock. Whoever is next holds a second lock meanwhile, which tells the holder to give way."""
+    """Wait for the file's lock. Whoever is next holds a second lock, and puts up a sign for the holder to give way."""
     lock = _lock(file, "lock")
     waiting: dict[str, Any] = {"poll_interval": _POLL_SECONDS, "cancel_check": stop.is_set if stop else None}
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with _lock(file, "next.lock").acquire(**waiting):
+            _waiting_sign(file).touch()
             lock.acquire(**waiting)
+            _waiting_sign(file).unlink(missing_ok=True)
     except Timeout:
         raise UnavailableError(f"The run stopped while it waited for {file}.") from None
     except OSError as error:
@@ -34,12 +36,9 @@ def locked(file: Path, stop: threading.Event | None = None) -> Iterator[None]:
         lock.release()
 
 
-def _is_awaited(file: Path) -> bool:
-    try:
-        with _lock(file, "next.lock").acquire(blocking=False):
-            return False
-    except (Timeout, OSError):
-        return True
+def _waiting_sign(file: Path) -> Path:
+    """If its maker is killed, whoever takes the lock next removes it."""
+    return file.with_name(f".{file.stem}.waiting")
 
 
 def _lock(file: Path, suffix: str) -> FileLock:
@@ -102,7 +101,7 @@ class SharedDatabase:
     def _give_way(self, ended: threading.Event) -> None:
         while not ended.wait(_POLL_SECONDS):
             with self._changed:
-                self._close_if_idle(is_due=self._file is not None and _is_awaited(self._file))
+                self._close_if_idle(is_due=self._file is not None and _waiting_sign(self._file).exists())
 
     def _close_if_idle(self, *, is_due: bool) -> None:
         """Once closing is due, no session begins until the last one has ended."""
