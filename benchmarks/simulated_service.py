@@ -54,7 +54,7 @@ def measure(restaurants, rate, sweep_seconds, settings):
     with (
         production(),
         installation(stream, **settings | limits) as backends,
-        # The second process has its own S3 client, whose requests would not be counted.
+        # A worker process has its own S3 client, whose requests would not be counted.
         patch.object(Decoder, "call", lambda _, function, *arguments: function(backends, *arguments)),
         time_machine.travel(time.time()) as clock,
         _counting(scale) as requests,

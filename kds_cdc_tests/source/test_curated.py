@@ -107,3 +107,15 @@ def test_a_customer_who_is_gone_from_the_source_keeps_no_personal_value(any_back
     assert values() == {"kept": person, "hidden": person, "gone": {}}
     feed(backends, [encode(log.envelope("customers", "t", None, None)), customer("gone")])
     assert values() == {"kept": {}, "hidden": {}, "gone": person}
+
+
+def test_a_change_of_one_order_leaves_a_shared_bump_right_for_the_item_of_another(backends):
+    log = Binlog()
+    register(backends, {"a": "company"})
+    items = [log.item(f"item-{n}", f"order-{n}", item_bump_guid="shared") for n in (1, 2)]
+    feed(backends, [log.order("order-1"), log.order("order-2"), *items, log.bump("shared", status=0)])
+    feed(backends, [log.order("order-1", is_deleted=1)])
+    rows = query(
+        backends, "SELECT item_guid, order_guid, is_deleted FROM curated.kitchen_item_status_events ORDER BY 1"
+    )
+    assert [tuple(row.values()) for row in rows] == [("item-1", "order-1", True), ("item-2", "order-2", False)]

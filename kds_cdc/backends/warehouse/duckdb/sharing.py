@@ -1,10 +1,10 @@
-"""A DuckDB file admits one process at a time. Processes queue for it, and one process's threads share it."""
+"""A DuckDB file admits one process at a time. Processes take turns, and one process's threads share it."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 from filelock import FileLock, Timeout
@@ -17,15 +17,21 @@ _A_YEAR = 365 * 86_400
 
 @contextmanager
 def locked(file: Path, stop: threading.Event | None = None) -> Iterator[None]:
-    """Wait for the file's lock. Whoever is next holds a second lock, and puts up a sign for the holder to give way."""
-    lock = _lock(file, "lock")
-    waiting: dict[str, Any] = {"poll_interval": _POLL_SECONDS, "cancel_check": stop.is_set if stop else None}
+    """Wait for the file's lock. Meanwhile a sign asks its holder to give way."""
+    # Without a timeout, filelock refuses to wait for a lock that this thread took, though another will release it.
+    lock = FileLock(file.with_name(f".{file.stem}.lock"), timeout=_A_YEAR, thread_local=False)
+    sign = _waiting_sign(file)
+
+    def renew_sign_or_stop() -> bool:
+        sign.touch()
+        return bool(stop and stop.is_set())
+
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        with _lock(file, "next.lock").acquire(**waiting):
-            _waiting_sign(file).touch()
-            lock.acquire(**waiting)
-            _waiting_sign(file).unlink(missing_ok=True)
+        if sign.exists():
+            time.sleep(2 * _POLL_SECONDS)  # whoever is already waiting goes first
+        lock.acquire(poll_interval=_POLL_SECONDS, cancel_check=renew_sign_or_stop)
+        sign.unlink(missing_ok=True)
     except Timeout:
         raise UnavailableError(f"The run stopped while it waited for {file}.") from None
     except OSError as error:
@@ -39,11 +45,6 @@ def locked(file: Path, stop: threading.Event | None = None) -> Iterator[None]:
 def _waiting_sign(file: Path) -> Path:
     """If its maker is killed, whoever takes the lock next removes it."""
     return file.with_name(f".{file.stem}.waiting")
-
-
-def _lock(file: Path, suffix: str) -> FileLock:
-    # Without a timeout, filelock refuses to wait for a lock that this thread took, though another will release it.
-    return FileLock(file.with_name(f".{file.stem}.{suffix}"), timeout=_A_YEAR, thread_local=False)
 
 
 class SharedDatabase:
