@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Twice quiet: pip prints only its errors.
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet --quiet -c constraints.txt
@@ -45,7 +45,7 @@ constraints:
 	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools --exclude uv > constraints.txt
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kds-cdc needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
+	@command -v $(PYTHON) >/dev/null || { echo "kds-cdc needs $(PYTHON). If it has another name: make PYTHON=/path/to/python"; exit 1; }
 	@$(PYTHON) -m venv .venv
 
 $(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
@@ -59,9 +59,10 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	@touch $@ $(RUNNABLE)
 
 # dbt needs an older pathspec than mypy does, and dagster-dbt a sqlglot that has a compiled build. The other pins hold.
+# dagster-dbt declares no support for Python 3.14.
 $(DBT_VENV)/.installed: pyproject.toml constraints.txt examples/dbt/requirements.txt
 	@echo "Installing kds-cdc and dbt into $(DBT_VENV)."
 	@$(PYTHON) -m venv $(DBT_VENV)
 	@grep -Ev '^(pathspec|sqlglot)==' constraints.txt > $(DBT_VENV)/constraints.txt
-	@$(DBT_VENV)/bin/pip install --disable-pip-version-check --quiet --quiet -c $(DBT_VENV)/constraints.txt -e . -r examples/dbt/requirements.txt
+	@$(DBT_VENV)/bin/pip install --disable-pip-version-check --quiet --quiet -c $(DBT_VENV)/constraints.txt --ignore-requires-python -e . -r examples/dbt/requirements.txt
 	@touch $@

@@ -1,6 +1,6 @@
 # From the project's root: docker build -f deploy/Dockerfile -t kds-cdc .
 # For ECS, add --platform linux/amd64: the stack's tasks run nothing else.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 COPY pyproject.toml README.md constraints.txt /src/
 COPY kds_cdc /src/kds_cdc

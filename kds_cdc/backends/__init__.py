@@ -3,9 +3,11 @@
 Drivers are imported on first use, so that a command pays only for the parts that it touches.
 """
 
+import threading
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kds_cdc.errors import InputError
 from kds_cdc.settings import Settings
@@ -17,16 +19,32 @@ if TYPE_CHECKING:
     from kds_cdc.backends.warehouse import Warehouse
 
 
+_MAKING = threading.RLock()
+
+
+def _made_once[T](make: Callable[[Backends], T]) -> cached_property[T]:
+    """`cached_property` takes no lock. Threads that each made a state store would not share its transactions."""
+
+    def make_or_take(backends: Backends) -> T:
+        with _MAKING:
+            if make.__name__ not in vars(backends):
+                vars(backends)[make.__name__] = make(backends)
+            made: T = vars(backends)[make.__name__]
+            return made
+
+    return cached_property(make_or_take)
+
+
 class Backends:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.catalog = settings, settings.catalog
         self.has_adopted_catalog = False
 
-    @cached_property
-    def queue(self) -> "Queue":
+    @_made_once
+    def queue(self) -> Queue:
         return self.open_queue(self.settings.queue_url)
 
-    def open_queue(self, url: str | None) -> "Queue":
+    def open_queue(self, url: str | None) -> Queue:
         if url and url.startswith(("https://", "http://")):
             from kds_cdc.backends.queue.sqs import SqsQueue
 
@@ -35,24 +53,24 @@ class Backends:
 
         return Inbox(self._folder(url, "inbox", "an SQS queue URL"))
 
-    @cached_property
-    def landing(self) -> "ObjectStore":
+    @_made_once
+    def landing(self) -> ObjectStore:
         return self._object_store(self.settings.landing_url, "landing")
 
-    @cached_property
-    def lake(self) -> "ObjectStore":
+    @_made_once
+    def lake(self) -> ObjectStore:
         return self._object_store(self.settings.lake_url, "lake")
 
-    @cached_property
-    def state(self) -> "State":
+    @_made_once
+    def state(self) -> State:
         from kds_cdc.backends.state import State
 
         url = self.settings.state_url
         embedded = f"sqlite:///{self.settings.home / 'state' / 'state.sqlite'}"
         return State(url.get_secret_value() if url else embedded, lambda: self.lake)
 
-    @cached_property
-    def warehouse(self) -> "Warehouse":
+    @_made_once
+    def warehouse(self) -> Warehouse:
         url = self.settings.warehouse_url.get_secret_value() if self.settings.warehouse_url else None
         if url and url.startswith("redshift://"):
             from kds_cdc.backends.warehouse.redshift import Redshift
@@ -66,7 +84,7 @@ class Backends:
 
         return DuckDB(self._folder(url, "warehouse", "a postgresql:// or redshift:// URL"))
 
-    def _object_store(self, url: str | None, name: str) -> "ObjectStore":
+    def _object_store(self, url: str | None, name: str) -> ObjectStore:
         landing, lake = (
             self._location(self.settings.landing_url, "landing"),
             self._location(self.settings.lake_url, "lake"),

@@ -19,12 +19,12 @@ CONNECTIONS = 32
 
 
 # Each client has its own session: a client may be shared between threads, but a session may not.
-def s3_client() -> "S3Client":
+def s3_client() -> S3Client:
     with reporting("S3"):
         return boto3.Session().client("s3", config=_config())
 
 
-def sqs_client(region: str | None = None) -> "SQSClient":
+def sqs_client(region: str | None = None) -> SQSClient:
     with reporting("SQS"):
         return boto3.Session().client("sqs", region_name=region, config=_config())
 

@@ -16,8 +16,7 @@ def memory_bytes() -> int:
 
 
 def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _MOST_CORES
-    return max(1, min(allowed, _limits()[0], memory_bytes() // _BYTES_PER_CORE, _MOST_CORES))
+    return max(1, min(os.process_cpu_count() or 1, _limits()[0], memory_bytes() // _BYTES_PER_CORE, _MOST_CORES))
 
 
 @cache

@@ -18,11 +18,11 @@ class Layer(StrEnum):
     EXPORT = "export"
 
     @property
-    def upstream(self) -> "Layer":
+    def upstream(self) -> Layer:
         return LAYERS[LAYERS.index(self) - 1]
 
     @property
-    def below(self) -> tuple["Layer", ...]:
+    def below(self) -> tuple[Layer, ...]:
         return LAYERS[LAYERS.index(self) + 1 :]
 
 
@@ -107,7 +107,7 @@ class Batch:
         self.bytes += size
 
     @classmethod
-    def following(cls, upstream: Sequence["Batch"], batch_id: str, layer: Layer) -> "Batch":
+    def following(cls, upstream: Sequence[Batch], batch_id: str, layer: Layer) -> Batch:
         batch = cls(batch_id, layer, upstream[0].tenant_id, upstream_ids=[source.id for source in upstream])
         batch.landed_at = min(source.landed_at for source in upstream)
         batch.rebuild = any(source.rebuild for source in upstream)

@@ -26,7 +26,7 @@ class Catalog:
         reserved: Collection[str],
         carried: Collection[str],
         rules: ColumnRules,
-    ) -> "Catalog":
+    ) -> Catalog:
         """`reserved` has the other names in the schema `curated`. Raises `ValueError` for settings that cannot work."""
         entities = {name: replace(one, reference_types=rules.reference_types(one)) for name, one in entities.items()}
         columns = {column_named(name, entities) for name in carried}

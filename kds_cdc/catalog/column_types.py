@@ -52,7 +52,7 @@ class ColumnType:
     def _whole_digits(self) -> int:
         return _WHOLE_DIGITS.get(self.kind, self.precision - self.scale)
 
-    def widen(self, other: "ColumnType") -> "ColumnType":
+    def widen(self, other: ColumnType) -> ColumnType:
         """The narrowest type that holds every value of both. Text holds anything."""
         kinds = {self.kind, other.kind}
         if self == other or other.kind is Kind.UNKNOWN:

@@ -19,7 +19,7 @@ class Tenant:
     database: str
 
     @classmethod
-    def checked(cls, store_guid: str, company_id: str, database: str | None, template: str) -> "Tenant":
+    def checked(cls, store_guid: str, company_id: str, database: str | None, template: str) -> Tenant:
         """Build a tenant from a person's input. `template` names the database when they gave none."""
         for name, value in (("store_guid", store_guid), ("company_id", company_id)):
             if not _ID.fullmatch(value) or ".." in value:

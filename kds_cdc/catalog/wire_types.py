@@ -55,7 +55,7 @@ def decode_spelled(type_: type[Spelled], value: Any) -> Spelled | None:
     """msgspec's hook. It turns the ValueError or TypeError into an error that names the column."""
     try:
         return type_(type_.spell(value))
-    except (ValueError, TypeError, ArithmeticError, LookupError):
+    except ValueError, TypeError, ArithmeticError, LookupError:
         raise ValueError(f"Expected `{type_.__name__}`") from None
 
 

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 def baseline(
     folder: Path,
     taken_at: datetime | None,
-    form: "CsvForm",
+    form: CsvForm,
     repair: bool,
     max_deleted_percent: float,
     reason: str | None,
@@ -76,7 +76,7 @@ def baseline(
     report(backends, rows, failures, as_json=as_json, result={"dry_run": False, "tables": planned.tables})
 
 
-def _print(planned: "Plan", *, with_types: bool) -> None:
+def _print(planned: Plan, *, with_types: bool) -> None:
     from kds_cdc.operations.proof.baseline import TableRepair
 
     rows = {name: [one.file, f"{one.taken_at:%F %T}", one.rows] for name, one in planned.tables.items()}

@@ -19,7 +19,7 @@ _OUT_OF_REACH = (
 
 
 def report_deletion(
-    backends: "Backends",
+    backends: Backends,
     summary: str,
     result: Mapping[str, object],
     failures: Mapping[str, str],

@@ -27,7 +27,7 @@ def ingest(files: Sequence[Path], as_json: bool) -> None:
     ingest_files(load_backends(), files, as_json=as_json)
 
 
-def ingest_files(backends: "Backends", files: Sequence[Path], *, as_json: bool = False) -> None:
+def ingest_files(backends: Backends, files: Sequence[Path], *, as_json: bool = False) -> None:
     from kds_cdc.scheduling.ingest import ingest, writing
 
     size = sum(file.stat().st_size for file in files) if all(file.is_file() for file in files) else None

@@ -61,7 +61,7 @@ def lineage(batch_id: str, tenant: str | None, exhaustive: bool, as_json: bool) 
         warn("Much later batches may have taken its messages too. Use --all to search them.")
 
 
-def _state(batch: "Batch") -> str:
+def _state(batch: Batch) -> str:
     if batch.error:
         return f"{batch.status}: {batch.error}"
     facts = vars(batch)

@@ -45,7 +45,7 @@ def combined(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
-def load_backends() -> "Backends":
+def load_backends() -> Backends:
     from kds_cdc.backends import Backends
     from kds_cdc.settings import Settings
 

@@ -29,13 +29,13 @@ _ADVICE = {
 
 
 def run_counted(
-    backends: "Backends",
+    backends: Backends,
     name: str,
-    work: "Callable[[Observer], Failures]",
+    work: Callable[[Observer], Failures],
     *,
-    below: "Layer | None" = None,
+    below: Layer | None = None,
     label: str | None = None,
-) -> "tuple[dict[str, int], Failures]":
+) -> tuple[dict[str, int], Failures]:
     """Do `work` as a Dagster run. Gives the rows written to each layer, and the tenants that failed.
 
     `below` is the layer under which the work starts, where that is not landing. With a `label`, a terminal shows the
@@ -52,7 +52,7 @@ def run_counted(
     sys.setswitchinterval(_SWITCH_SECONDS)
     rows: Counter[str] = Counter()
 
-    def count(batches: "Sequence[Batch]") -> None:
+    def count(batches: Sequence[Batch]) -> None:
         for batch in batches:
             rows[batch.layer] += batch.rows
         on_rows(sum(batch.rows for batch in batches))
@@ -63,9 +63,9 @@ def run_counted(
 
 
 def report(
-    backends: "Backends",
+    backends: Backends,
     rows: Mapping[str, int],
-    failures: "Failures",
+    failures: Failures,
     *,
     as_json: bool = False,
     result: Mapping[str, object] | None = None,

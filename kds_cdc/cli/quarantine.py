@@ -153,15 +153,15 @@ def audit(limit: int, as_json: bool) -> None:
         say("No decision has been recorded.")
 
 
-def _total(groups: "Sequence[HeldGroup]") -> int:
+def _total(groups: Sequence[HeldGroup]) -> int:
     return sum(group.messages for group in groups)
 
 
-def _with_guidance(groups: "Sequence[HeldGroup]") -> list[dict[str, Any]]:
+def _with_guidance(groups: Sequence[HeldGroup]) -> list[dict[str, Any]]:
     return [group._asdict() | {"guidance": GUIDANCE[group.cause]} for group in groups]
 
 
-def _print_plan(verb: str, groups: "Sequence[HeldGroup]", dry_run: bool, as_json: bool) -> None:
+def _print_plan(verb: str, groups: Sequence[HeldGroup], dry_run: bool, as_json: bool) -> None:
     if as_json:
         print_json({"selected": _total(groups), "groups": _with_guidance(groups), "dry_run": dry_run})
         return
@@ -169,7 +169,7 @@ def _print_plan(verb: str, groups: "Sequence[HeldGroup]", dry_run: bool, as_json
     say(f"Would {verb} {_total(groups):,} message(s). Nothing was changed." if groups else "No message is selected.")
 
 
-def _print_groups(groups: "Sequence[HeldGroup]") -> None:
+def _print_groups(groups: Sequence[HeldGroup]) -> None:
     rows = [
         (one.outcome, one.cause, one.table, one.messages, f"{one.first_landed_at:%F %T}", f"{one.last_landed_at:%F %T}")
         for one in groups

@@ -63,7 +63,7 @@ def query(sql: str, tenant: str | None, format_: str) -> None:
             sys.stdout.buffer.flush()
 
 
-def _pages(result: "Result") -> Iterator[list[Sequence[Any]]]:
+def _pages(result: Result) -> Iterator[list[Sequence[Any]]]:
     while page := list(islice(result.rows, _PAGE_ROWS)):
         yield page
 
@@ -78,14 +78,14 @@ def _distinct(columns: Sequence[str]) -> list[str]:
     return names
 
 
-def _table(result: "Result") -> Iterator[str]:
+def _table(result: Result) -> Iterator[str]:
     pages = _pages(result)
     yield table_text(result.columns, next(pages, []))
     for page in pages:
         yield "\n" + table_text(result.columns, page)
 
 
-def _ndjson(result: "Result") -> Iterator[str]:
+def _ndjson(result: Result) -> Iterator[str]:
     names, encode = _distinct(result.columns), json.JSONEncoder(default=plain).encode
     for row in result.rows:
         values = (str(value) if type(value) is float and not math.isfinite(value) else value for value in row)
@@ -99,7 +99,7 @@ class _Csv:
         self._header: list[str] = []
         self._on_terminal = sys.stdout.isatty()
 
-    def __call__(self, result: "Result") -> Iterator[str]:
+    def __call__(self, result: Result) -> Iterator[str]:
         names = _distinct(result.columns)
         if not self._header:
             self._header = names

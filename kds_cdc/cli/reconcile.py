@@ -34,7 +34,7 @@ _VALUE_CHARACTERS = 60
 def reconcile(
     folder: Path,
     taken_at: datetime | None,
-    form: "CsvForm",
+    form: CsvForm,
     names: Sequence[str],
     limit: int,
     with_values: bool,
@@ -75,7 +75,7 @@ def reconcile(
     raise SystemExit(int(found.drift))
 
 
-def _print(found: "Reconciliation", labels: dict[str, str]) -> None:
+def _print(found: Reconciliation, labels: dict[str, str]) -> None:
     print_table(
         ["table", "in extract", "equal", "missing", "extra", "differing", "changed since"],
         (
@@ -103,7 +103,7 @@ def _print(found: "Reconciliation", labels: dict[str, str]) -> None:
     say("Staging has drifted from the extracts." if found.drift else "No drift.")
 
 
-def _named(table: "TableResult", labels: dict[str, str]) -> Iterator[tuple[str, str, str | None, str]]:
+def _named(table: TableResult, labels: dict[str, str]) -> Iterator[tuple[str, str, str | None, str]]:
     for kind, rows in {"missing": table.missing, "extra": table.extra, "differing": table.differing}.items():
         for row in rows.named:
             columns = map(_cell, row["values"]) if "values" in row else row.get("columns", ())

@@ -22,7 +22,7 @@ def run(as_json: bool) -> None:
     report(backends, *run_sweep(backends, "run"), as_json=as_json)
 
 
-def run_sweep(backends: "Backends", name: str) -> "tuple[dict[str, int], Failures]":
+def run_sweep(backends: Backends, name: str) -> tuple[dict[str, int], Failures]:
     from kds_cdc.scheduling.sweep import sweep
 
     return run_counted(backends, name, lambda observer: sweep(backends, observer), label="Rows written")

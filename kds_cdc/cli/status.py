@@ -61,7 +61,7 @@ def status(as_json: bool, as_metrics: bool, check: bool, notify: bool, max_lag: 
         raise SystemExit(found.health.severity)
 
 
-def _notify(backends: "Backends", max_lag: float | None) -> "Status":
+def _notify(backends: Backends, max_lag: float | None) -> Status:
     """Send the alerts. A failed delivery is only a warning, since the next call repeats it. A wrong setting fails."""
     from kds_cdc.operations.health.alerts import notify
 
@@ -75,7 +75,7 @@ def _notify(backends: "Backends", max_lag: float | None) -> "Status":
     return result.status
 
 
-def _print_verdict(found: "Status") -> None:
+def _print_verdict(found: Status) -> None:
     click.secho(f"Health: {found.health}", bold=True, fg=_COLOURS[found.health])
     for finding in found.findings:
         say(f"  {'note' if finding.level == 'ok' else finding.level}: {finding.text}")
@@ -83,7 +83,7 @@ def _print_verdict(found: "Status") -> None:
     say()
 
 
-def _print_pipeline(figures: "Figures", labels: Mapping[str, str]) -> None:
+def _print_pipeline(figures: Figures, labels: Mapping[str, str]) -> None:
     tenants = figures.tenants
     say("Messages: " + ", ".join(f"{count:,} {name}" for name, count in figures.events.items()))
     say(f"Tenants: {tenants.registered:,} registered, {len(tenants.paused):,} paused, {len(tenants.failing):,} failing")
@@ -112,7 +112,7 @@ def _print_pipeline(figures: "Figures", labels: Mapping[str, str]) -> None:
         print_table(["held as", "cause", "messages", "oldest"], held)
 
 
-def _print_source(figures: "Figures") -> None:
+def _print_source(figures: Figures) -> None:
     source = figures.source
     ages = {
         "last heartbeat": source.heartbeat_age_seconds,

@@ -116,7 +116,7 @@ def remove(store: str, reason: str, yes: bool, dry_run: bool, as_json: bool) -> 
     report_deletion(backends, summary, asdict(plan), failures, dry_run=dry_run, as_json=as_json)
 
 
-def _remove_partition(backends: "Backends", tenant_id: str) -> None:
+def _remove_partition(backends: Backends, tenant_id: str) -> None:
     from kds_cdc.orchestration.instance import open_instance
     from kds_cdc.orchestration.partitions import remove_partitions
 

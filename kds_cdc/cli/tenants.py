@@ -99,12 +99,12 @@ def export(as_json: bool) -> None:
         click.echo(write_tenant_sheet(tenants.all().values(), tenants.details()).encode(), nl=False)
 
 
-def _described(backends: "Backends") -> list[dict[str, str | None]]:
+def _described(backends: Backends) -> list[dict[str, str | None]]:
     mapping, details = backends.state.tenants.all(), backends.state.tenants.details()
     return [asdict(tenant) | asdict(details[tenant_id]) for tenant_id, tenant in sorted(mapping.items())]
 
 
-def _register(backends: "Backends", sheet: "Sheet", dry_run: bool, as_json: bool) -> None:
+def _register(backends: Backends, sheet: Sheet, dry_run: bool, as_json: bool) -> None:
     from kds_cdc.operations.tenants.registration import register
 
     new, changed = register(backends.state, sheet, dry_run=dry_run)
@@ -127,7 +127,7 @@ def _register(backends: "Backends", sheet: "Sheet", dry_run: bool, as_json: bool
         say("Some messages were waiting. The sensors, or `kds-cdc run`, release those of these stores.")
 
 
-def _add_partitions(backends: "Backends") -> None:
+def _add_partitions(backends: Backends) -> None:
     from kds_cdc.orchestration.instance import open_instance
     from kds_cdc.orchestration.partitions import add_partitions
 

@@ -39,7 +39,7 @@ def trace(key: str, table: str | None, contents: bool, exhaustive: bool, as_json
         warn("There may be more messages. " + ("A ledger file is missing." if exhaustive else "Use --all to see them."))
 
 
-def _print_messages(found: "Trace") -> None:
+def _print_messages(found: Trace) -> None:
     if not found.messages:
         return
     rows = [
@@ -64,7 +64,7 @@ def _print_messages(found: "Trace") -> None:
             say(f"{one.message}: {one.body}")
 
 
-def _print_copies(found: "Trace", labels: Mapping[str, str]) -> None:
+def _print_copies(found: Trace, labels: Mapping[str, str]) -> None:
     staged, curated, exported = found.now.staging, found.now.curated, found.now.export
     if not (staged and found.tenant):
         return

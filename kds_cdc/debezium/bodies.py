@@ -66,7 +66,7 @@ def _is_head(text: bytes) -> bool:
         _check_text(text)
         check_depth(text)
         msgspec.json.decode(text + b"0}", type=dict[str, msgspec.Raw])
-    except (RejectedError, msgspec.DecodeError):
+    except RejectedError, msgspec.DecodeError:
         return False
     return True
 

@@ -149,7 +149,7 @@ def _usable(members: dict[str, Raw], struct: type[msgspec.Struct]) -> dict[str, 
     for field in msgspec.structs.fields(struct):
         try:
             values[field.name] = msgspec.json.decode(members[field.name], type=field.type)
-        except (KeyError, msgspec.DecodeError):
+        except KeyError, msgspec.DecodeError:
             continue
     return values
 

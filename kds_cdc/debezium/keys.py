@@ -40,7 +40,7 @@ def of_row(fields: Sequence[str], wires: Sequence[WireType]) -> Callable[[Any], 
         values = [get(row) for get in getters]
         if None in values:
             return None
-        parts = list(map(_text, values, wires))
+        parts = list(map(_text, values, wires, strict=True))
         return parts[0] if len(parts) == 1 else ",".join(re.sub(r"[\\,]", r"\\\g<0>", part) for part in parts)
 
     return key

@@ -47,7 +47,7 @@ def _envelope(head: bytes, tail: bytes) -> dict[str, Raw] | None:
 def _members(text: Raw | None) -> dict[str, Raw]:
     try:
         return _decode(text or b"{}")
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         return {}
 
 

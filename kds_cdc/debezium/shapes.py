@@ -52,7 +52,7 @@ class _Field(msgspec.Struct):
     parameters: dict[str, Any] | None = None
     optional: bool = True
     default: msgspec.Raw = msgspec.Raw()
-    fields: list["_Field"] = []
+    fields: list[_Field] = []
 
 
 class Row(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -91,7 +91,7 @@ class Shape:
         self.decode: Callable[[msgspec.Raw], Any] = decoder.decode if plain else self._decode_by_name
 
     @classmethod
-    def of_schema(cls, entity: Entity, rules: ColumnRules, schema: bytes) -> "Shape":
+    def of_schema(cls, entity: Entity, rules: ColumnRules, schema: bytes) -> Shape:
         """The shape that a message's schema block describes. Without a block, it starts with no columns."""
         try:
             block = msgspec.json.decode(schema or b"null", type=_Field | None)
@@ -110,7 +110,7 @@ class Shape:
         shape.defaults = {part.field: part.default.copy() for part in fields if part.default and not part.optional}
         return shape
 
-    def fitted(self, image: msgspec.Raw, error: msgspec.ValidationError) -> tuple["Shape", msgspec.Raw]:
+    def fitted(self, image: msgspec.Raw, error: msgspec.ValidationError) -> tuple[Shape, msgspec.Raw]:
         """After `decode` has failed: a shape that has all of the image's columns, or an image that fits this one."""
         try:
             values = _decode_members(image)
@@ -125,7 +125,7 @@ class Shape:
             raise RejectedError(Cause.UNDECODABLE_VALUE, f"{detail[:200]}. {advice}".rstrip())
         return self, msgspec.Raw(msgspec.json.encode(mended))
 
-    def _with_columns(self, names: Collection[str]) -> "Shape":
+    def _with_columns(self, names: Collection[str]) -> Shape:
         """A column that the image spells in another letter case takes that spelling."""
         types, spelled = {name.lower(): wire for name, wire in self.columns.items()}, set(map(str.lower, names))
         columns = {name: types.get(name.lower(), UNTYPED) for name in names}
@@ -201,7 +201,7 @@ def _fields_and_properties(entity: Entity, columns: Mapping[str, WireType]) -> t
 def _wire_type(field: _Field) -> WireType:
     try:
         return schema_type(field.type, field.name, field.parameters or {})
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         detail = (
             f"The schema block gives the column {field.field[:MAX_NAME_LENGTH]} parameters that its type cannot have."
         )

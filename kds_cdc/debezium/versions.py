@@ -48,7 +48,7 @@ class Version:
         """It comes from an extract, and has no coordinates."""
         return self.baseline and self.place < 0
 
-    def continues(self, other: "Version") -> bool:
+    def continues(self, other: Version) -> bool:
         """Whether this change starts from what the other left. Across a schema change, their shared columns tell."""
         if self.op == CREATE or other.op == DELETE:
             return self.op == CREATE and other.op == DELETE
@@ -57,7 +57,7 @@ class Version:
         shared = self.before.keys() & other.after.keys()
         return len(shared) > 1 and all(self.before[name] == other.after[name] for name in shared)
 
-    def is_plainly_after(self, other: "Version") -> bool:
+    def is_plainly_after(self, other: Version) -> bool:
         """Every sign agrees. It is `order.is_plainly_later` for one pair."""
         by_clocks = self.made_ms >= other.made_ms and self.emitted_ns >= other.emitted_ns
         if other.is_history:
@@ -70,7 +70,7 @@ class Version:
             self.gtid_source == other.gtid_source and (self.gtid_number or 0) + in_one_file > (other.gtid_number or 0)
         )
 
-    def is_likely_after(self, other: "Version") -> bool:
+    def is_likely_after(self, other: Version) -> bool:
         """Where the signs disagree. A fault upsets one of them, so the majority is right."""
         if self.is_history != other.is_history:
             history, fed = (self, other) if self.is_history else (other, self)
@@ -103,7 +103,7 @@ class Version:
     def _last_resort(self) -> tuple[Any, ...]:
         return self.coordinates, self.rank_in_position
 
-    def _vote(self, other: "Version") -> int:
+    def _vote(self, other: Version) -> int:
         """Positive if this version is the later one, negative if the other is, and 0 if nothing tells."""
         later_ms = self._made_beside(other) - other._made_beside(self)
         by_time, is_far = _sign(later_ms, 0), abs(later_ms) > JITTER_MS
@@ -130,7 +130,7 @@ class Version:
         is_credible = made_last.made_ms <= made_last.emitted_ns // 10**6 + JITTER_MS
         return by_time if is_far and is_credible else by_sending or by_time
 
-    def _made_beside(self, other: "Version") -> int:
+    def _made_beside(self, other: Version) -> int:
         """A snapshot's time is the connector's, by which no change is later than its own sending."""
         is_capped = other.op == SNAPSHOT and self.emitted_ns
         return min(self.made_ms, self.emitted_ns // 10**6) if is_capped else self.made_ms

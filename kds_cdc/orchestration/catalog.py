@@ -48,7 +48,7 @@ def _catalog() -> Catalog:
     """With wrong settings the definitions must still load, so that each run can say what is wrong."""
     try:
         return Settings.load().catalog
-    except (KdsError, OSError):
+    except KdsError, OSError:
         return Settings.model_construct().catalog
 
 

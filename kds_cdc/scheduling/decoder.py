@@ -17,12 +17,10 @@ from contextvars import ContextVar
 from itertools import islice
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from kds_cdc.backends import Backends, machine
 from kds_cdc.errors import KdsError, UnavailableError, describe
-
-T = TypeVar("T")
 
 _MOST_SHARES = 2
 """Two workers land messages faster than promotion takes them, and each holds a whole JSON document in memory."""
@@ -36,7 +34,7 @@ _ENVIRONMENT = {
     "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:5000",
 }
 """Each worker has one core. The allocators keep freed memory, since the next batch needs as much."""
-_open: ContextVar["Decoder | None"] = ContextVar("decoder", default=None)
+_open: ContextVar[Decoder | None] = ContextVar("decoder", default=None)
 
 
 class Decoder:
@@ -48,7 +46,7 @@ class Decoder:
         for worker in workers:
             self._idle.put(worker)
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """Any number of threads may call at once."""
         if not self.workers:
             return function(self._backends, *arguments)
@@ -60,7 +58,7 @@ class Decoder:
             self._idle.put(worker)
         return result
 
-    def share_out(self, function: Callable[..., Iterable[T]], *arguments: Any) -> Iterator[T]:
+    def share_out[T](self, function: Callable[..., Iterable[T]], *arguments: Any) -> Iterator[T]:
         """The function is also given `n` and `count`, and yields result `n` and every `count`-th after it.
 
         The workers start at once, and run ahead of the reader. Read to the end before the next call.
@@ -117,14 +115,14 @@ def _ask(worker: Connection, function: Callable[..., Any], *arguments: Any) -> I
     return _results(worker)
 
 
-def _in_turn(streams: deque[Iterator[T]]) -> Iterator[T]:
+def _in_turn[T](streams: deque[Iterator[T]]) -> Iterator[T]:
     while streams:
         for result in islice(stream := streams.popleft(), 1):
             yield result
             streams.append(stream)
 
 
-def _once(backends: Backends, function: Callable[..., T], *arguments: Any) -> list[T]:
+def _once[T](backends: Backends, function: Callable[..., T], *arguments: Any) -> list[T]:
     return [function(backends, *arguments)]
 
 
@@ -144,7 +142,7 @@ def _results(worker: Connection) -> Iterator[Any]:
 def _watched(worker: Connection) -> Iterator[None]:
     try:
         yield
-    except (EOFError, OSError):
+    except EOFError, OSError:
         raise UnavailableError("A process that decodes messages has been killed. Repeat the command.") from None
     except BaseException:
         worker.close()  # or the next call would take the rest of this answer for its own

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import TypeVar
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import EXPIRED
@@ -16,7 +15,6 @@ from kds_cdc.support import migration, stored_files
 from kds_cdc.support.batching import within
 from kds_cdc.support.warehouse_tables import FENCES, FORMAT, RETRACTIONS
 
-AnyBatch = TypeVar("AnyBatch", bound=Batch)
 _HOUR, _EARLIEST = timedelta(hours=1), datetime(1970, 1, 1)
 FILE_LAYERS = (Layer.TENANT_RAW, Layer.NORMALIZED_LOAD)
 _BATCHES_PER_GROUP = 12
@@ -33,7 +31,7 @@ def places(window: Window) -> tuple[int, int]:
     return first, last
 
 
-def in_window(batches: Sequence[AnyBatch], window: Window | None) -> list[AnyBatch]:
+def in_window[AnyBatch: Batch](batches: Sequence[AnyBatch], window: Window | None) -> list[AnyBatch]:
     """Batches that may hold a message of the window. Their messages landed between `landed_at` and `started_at`."""
     if window is None:
         return list(batches)

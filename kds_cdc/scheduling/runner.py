@@ -46,7 +46,6 @@ class Runner:
         self._observing = threading.Lock()
         self._were_failing = set(backends.state.tenants.failing())
         self._failed_in_a_row: Counter[Layer] = Counter()
-        self._warehouse = backends.warehouse  # made now, or each thread could make its own
         self._decoder, self._decoding = decoder.Decoder(backends), threading.Semaphore()
         self._stop, self._errors = threading.Event(), list[BaseException]()
         self.failures: Failures = {}
@@ -87,7 +86,7 @@ class Runner:
             raise
 
     def _take_group(self, layers: Sequence[Layer], is_backlog: bool, tenant_ids: Collection[str]) -> None:
-        with self._warehouse.kept_open(is_backlog=is_backlog, stop=self._stop), self._stopping_on_error():
+        with self._backends.warehouse.kept_open(is_backlog=is_backlog, stop=self._stop), self._stopping_on_error():
             for layer in layers:
                 # If more groups decoded than there are workers, they would all reach the warehouse late.
                 with self._decoding if layer is Layer.NORMALIZED_LOAD else nullcontext():

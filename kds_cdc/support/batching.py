@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
@@ -15,8 +15,6 @@ from kds_cdc.support import interruptions
 
 if TYPE_CHECKING:
     import polars as pl
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Job:
     """From staging on, a job's tenants share one."""
     decode: Callable[..., Any]
     """Calls a function with the back ends as its first argument, perhaps in another process."""
-    rejected: list["pl.DataFrame"] = field(default_factory=list)
+    rejected: list[pl.DataFrame] = field(default_factory=list)
     """RAW records that the stage could not take, with a `cause` and `detail`. They are quarantined as it succeeds."""
 
     @property
@@ -43,8 +41,8 @@ class Job:
 Stage = Callable[[Backends, Job], None]
 
 
-def within(items: Iterable[T], cap: float, size: Callable[[T], int] = lambda _: 1) -> Iterator[list[T]]:
-    """Consecutive groups of at most `cap` items, or of that total `size`. An item that is larger stands alone."""
+def within[T](items: Iterable[T], cap: float, size: Callable[[T], int]) -> Iterator[list[T]]:
+    """Consecutive groups of at most `cap` in size. An item that is larger stands alone."""
     group: list[T] = []
     total = 0
     for item in items:
@@ -57,7 +55,7 @@ def within(items: Iterable[T], cap: float, size: Callable[[T], int] = lambda _: 
         yield group
 
 
-def first_within(items: Sequence[T], cap: int, size: Callable[[T], int]) -> list[T]:
+def first_within[T](items: Sequence[T], cap: int, size: Callable[[T], int]) -> list[T]:
     return next(within(items, cap, size), [])
 
 

@@ -54,7 +54,7 @@ def check_catalog(backends: Backends) -> str:
         return f"{ready} of {len(names)} tables are registered"
 
 
-def is_complete(table: "ExportTable") -> bool:
+def is_complete(table: ExportTable) -> bool:
     return table.registered_to == _EVERYONE
 
 
@@ -84,7 +84,7 @@ def catch_up(backends: Backends) -> None:
 
 
 @contextmanager
-def opened(backends: Backends) -> Iterator["Tables"]:
+def opened(backends: Backends) -> Iterator[Tables]:
     settings = backends.settings
     if not find_spec("pyiceberg"):
         raise InputError("KDS_CDC_ICEBERG_CATALOG_URL needs PyIceberg. Use `pip install 'kds-cdc[iceberg]'`.")
@@ -99,10 +99,10 @@ def opened(backends: Backends) -> Iterator["Tables"]:
 
 
 class Tables:
-    def __init__(self, backends: Backends, catalog: "Catalog", lease: Lease) -> None:
+    def __init__(self, backends: Backends, catalog: Catalog, lease: Lease) -> None:
         self._backends, self._notes, self.catalog, self._lease = backends, backends.state.notes, catalog, lease
 
-    def existing(self, name: str) -> "ExportTable | None":
+    def existing(self, name: str) -> ExportTable | None:
         """The table, or None if there is none, its metadata is gone, or it describes this lake at its former URL."""
         from kds_cdc.backends.iceberg.lake_io import ElsewhereError
         from kds_cdc.backends.iceberg.table import ExportTable
@@ -122,7 +122,7 @@ class Tables:
             ) from None
         return ExportTable(self.catalog, table, note.get("uuid")) if table else None
 
-    def get(self, name: str) -> "ExportTable":
+    def get(self, name: str) -> ExportTable:
         from kds_cdc.backends.iceberg.schemas import layout_of_columns
         from kds_cdc.backends.iceberg.table import ExportTable
 
@@ -144,7 +144,7 @@ class Tables:
             table.replace([*scopes, *map(Scope, earlier)], [*own, *(one for all_ in earlier.values() for one in all_)])
         self.commit(name, table, *leases)
 
-    def commit(self, name: str, table: "ExportTable", *leases: Lease) -> None:
+    def commit(self, name: str, table: ExportTable, *leases: Lease) -> None:
         def check() -> None:
             for lease in (self._lease, *leases):
                 lease.check()
@@ -172,7 +172,7 @@ class Tables:
         if self._notes.get(_NOTES + name) != note:
             self._notes.put(_NOTES + name, note)
 
-    def _register_next_tenants(self, name: str, table: "ExportTable") -> dict[str, list[ExportFile]]:
+    def _register_next_tenants(self, name: str, table: ExportTable) -> dict[str, list[ExportFile]]:
         """The files of the next tenants that the table has yet to take, which then count as registered."""
         found: dict[str, list[ExportFile]] = {}
         tenants, room = {} if is_complete(table) else self._backends.state.tenants.all(), FILES_AT_ONCE

@@ -27,7 +27,7 @@ class Lost(NamedTuple):
     def keys(self) -> list[str]:
         return [*self.landing, *(key for _, key in self.tenant_raw)]
 
-    def including(self, other: "Lost") -> "Lost":
+    def including(self, other: Lost) -> Lost:
         landing, raw = sorted({*self.landing, *other.landing}), sorted({*self.tenant_raw, *other.tenant_raw})
         return Lost(landing[:_KEYS_REMEMBERED], raw[:_KEYS_REMEMBERED])
 

@@ -38,7 +38,7 @@ def _repointed(backends: Backends, tenant: Tenant) -> bool:
                 versions = dict(zip(stale, store.versions(stale), strict=True))
                 store.swap([Swap(key, data, versions[key]) for key, data in _corrections(store, stale).items()])
             return bool(lease.names)
-    except (MissingObjectError, ObjectsDeniedError):
+    except MissingObjectError, ObjectsDeniedError:
         return False
 
 

@@ -62,7 +62,7 @@ def _lacking(store: ObjectStore, batches: Sequence[Batch]) -> list[tuple[str, st
             for key, (tenant_id, size) in files.items()
             if listed.get(key) != size and not (key in listed and _is_reduced_raw(store, key))
         ]
-    except (MissingObjectError, ObjectsDeniedError):
+    except MissingObjectError, ObjectsDeniedError:
         if len(batches) == 1:
             return [(str(batches[0].tenant_id), key) for key in batches[0].objects]
         return _lacking(store, batches[: len(batches) // 2]) + _lacking(store, batches[len(batches) // 2 :])

@@ -1,6 +1,7 @@
 """Taking tenants' tables out of the export."""
 
 from collections.abc import Collection
+from itertools import batched
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.iceberg import Scope
@@ -8,7 +9,6 @@ from kds_cdc.backends.state.leases import Lease
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.support import iceberg
-from kds_cdc.support.batching import within
 
 _TENANTS_AT_ONCE = 20
 
@@ -26,7 +26,7 @@ def withdraw(
         return
     store, has_iceberg = backends.lake, iceberg.is_on(backends)
     grace = backends.settings.export_grace_seconds if has_iceberg and not at_once else 0
-    groups = list(within(list(tenants), _TENANTS_AT_ONCE))
+    groups = list(batched(tenants, _TENANTS_AT_ONCE, strict=False))
 
     def remove(prefixes: list[str], after_seconds: float) -> None:
         keys = [found.key for found in store.walk(prefixes)]

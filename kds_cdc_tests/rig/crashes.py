@@ -84,7 +84,7 @@ class Worker:
         """Call `work(backends)`, and keep what it returns as `result`. Errors that the crash caused end it quietly."""
         try:
             self.result = work(self.backends)
-        except (Died, KdsError):
+        except Died, KdsError:
             if not self.crashed.is_set():
                 raise
         finally:

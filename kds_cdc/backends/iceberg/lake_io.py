@@ -33,7 +33,7 @@ class LakeIO(FileIO):
         file = self._file(location if isinstance(location, str) else location.location)
         file.store.delete([file.key])
 
-    def _file(self, location: str) -> "_File":
+    def _file(self, location: str) -> _File:
         store = cast(ObjectStore, self.properties[STORE])
         if not location.startswith(store.url()):
             raise ElsewhereError(location)

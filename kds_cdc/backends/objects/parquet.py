@@ -18,7 +18,7 @@ def encode(frame: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def encode_groups(table: "pa.Table", by: Sequence[str]) -> list[File]:
+def encode_groups(table: pa.Table, by: Sequence[str]) -> list[File]:
     """A file for each group of rows that are sorted by `by`, in the form that Redshift and Athena are known to read."""
     import pyarrow as pa  # intake does without it
     import pyarrow.parquet as pq

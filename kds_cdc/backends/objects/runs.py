@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
 
 WORKERS = min(pl.thread_pool_size(), 8)
 _STRETCHES_PER_WORKER = 4
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Run(NamedTuple):
@@ -26,7 +24,7 @@ class File(NamedTuple):
     data: bytes
 
 
-def map_in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def map_in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Each thread takes a long stretch of the items, so that a small file does not pay for a future of its own."""
     if WORKERS == 1 or len(items) <= 1:
         return list(map(function, items))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from botocore.exceptions import ClientError, IncompleteReadError, ReadTimeoutError, ResponseStreamingError
 from tenacity import retry, retry_if_exception, retry_if_exception_type, stop_after_attempt, wait_random_exponential
@@ -17,9 +17,6 @@ from kds_cdc.errors import ConflictError, InputError, MissingObjectError, Object
 KEYS_PER_DELETE = 1000
 """The most that DeleteObjects takes."""
 _DENIED = "AccessDenied"
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class S3Store(ObjectStore):
@@ -124,7 +121,7 @@ class S3Store(ObjectStore):
             text = f"Cannot use {self.url(key)}: {error.operation_name} failed with {_DENIED}."
             raise ObjectsDeniedError(f"{text} Check the bucket's policy and the role's permissions.") from error
 
-    def _each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def _each[Item, Result](self, call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         with aws.reporting(self.url()):
             if len(items) == 1:
                 return [call(items[0])]

@@ -47,7 +47,7 @@ def read_messages(path: Path, on_progress: Callable[[int], None] = lambda size: 
     try:
         with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
             yield from _batches(_entries(_blocks(file, on_progress)), name)
-    except (EOFError, UnicodeDecodeError):
+    except EOFError, UnicodeDecodeError:
         raise CutShortError(f"{name} is cut short. Copy it again.") from None
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{name} is a damaged gzip file. Copy it again.") from error

@@ -91,7 +91,7 @@ class SqsQueue(Queue):
 
 
 class _ReceivedMessages(Delivery):
-    def __init__(self, queue: SqsQueue, messages: Sequence["MessageTypeDef"]) -> None:
+    def __init__(self, queue: SqsQueue, messages: Sequence[MessageTypeDef]) -> None:
         self._queue, self._messages = queue, messages
         self._handles = {str(index): message["ReceiptHandle"] for index, message in enumerate(messages)}
         self._received_at = self._hidden_at = time.monotonic()

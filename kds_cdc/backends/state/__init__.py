@@ -59,7 +59,7 @@ class State:
         self.activity = Activity(self.database)
 
     @cached_property
-    def index(self) -> "Index":
+    def index(self) -> Index:
         from kds_cdc.backends.state.index import Index  # it imports Polars, which `status` can do without
 
         return Index(self.database, self._lake)

@@ -62,7 +62,7 @@ class Database:
     def __init__(self, url: str) -> None:
         try:
             address = make_url(url)
-        except (exc.ArgumentError, ValueError):
+        except exc.ArgumentError, ValueError:
             raise InputError("KDS_CDC_STATE_URL is not a URL.") from None
         self.is_sqlite = address.get_backend_name() == "sqlite"
         json: dict[str, Any] = {
@@ -151,7 +151,7 @@ class Database:
             return column.in_(select(listed.c.value))
         return column == any_(literal(list(values), ARRAY(column.type)))
 
-    def append(self, table: Table, frame: "pl.DataFrame") -> None:
+    def append(self, table: Table, frame: pl.DataFrame) -> None:
         """Insert a frame by the driver's fastest way."""
         if frame.is_empty():
             return
@@ -212,7 +212,7 @@ class Database:
 _ALEMBIC = threading.Lock()
 
 
-def _as_stored(column: "pl.Series") -> "pl.Series":
+def _as_stored(column: pl.Series) -> pl.Series:
     if column.dtype.is_temporal():
         return column.dt.to_string("%Y-%m-%d %H:%M:%S%.6f")  # as SQLAlchemy writes it to SQLite
     return column.cast(int) if column.dtype.to_python() is bool else column

@@ -83,7 +83,7 @@ class Held:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, rows: "pl.DataFrame") -> None:
+    def add(self, rows: pl.DataFrame) -> None:
         """None of the messages may be held already."""
         self._database.append(held, rows)
 

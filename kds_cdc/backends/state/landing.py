@@ -36,7 +36,7 @@ class Landed(Batch):
         return next(iter(self.objects))
 
     @classmethod
-    def joined(cls, parts: Sequence["Landed"], objects: dict[str, int]) -> "Landed":
+    def joined(cls, parts: Sequence[Landed], objects: dict[str, int]) -> Landed:
         """One for several of one origin, given in order."""
         batch = Batch.following(parts, parts[0].id, Layer.LANDING_RAW)
         batch.status, batch.upstream_ids, batch.objects = Status.SUCCEEDED, [], objects

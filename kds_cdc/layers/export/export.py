@@ -32,7 +32,7 @@ class _Day(NamedTuple):
     dt: str
 
     @classmethod
-    def of(cls, key: str) -> "_Day":
+    def of(cls, key: str) -> _Day:
         return cls(*(lake.partition(key, name) for name in ("tenant_id", "entity", "dt")))
 
 

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
 
@@ -41,7 +40,6 @@ EMPTY_NOTE_SECONDS = 60
 CONCURRENT_WRITES = 2
 """With eight groups, two writes at once land 10% faster than one, in 60% more objects (benchmarks/intake.py)."""
 
-Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
@@ -264,7 +262,7 @@ class _Drain:
             self._receivers -= spare
         return spare
 
-    def _patiently(self, call: Callable[[], Result]) -> Result:
+    def _patiently[Result](self, call: Callable[[], Result]) -> Result:
         def out_of_patience(state: RetryCallState) -> bool:
             return self._finishing.is_set() or (self._until_empty and state.idle_for >= GIVE_UP_SECONDS)
 

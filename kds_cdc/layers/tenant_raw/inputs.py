@@ -52,7 +52,7 @@ class Taken:
     def landing_ids(self) -> list[str]:
         return [one.id for one in self.landed]
 
-    def parts(self, cap: int) -> list["Taken"]:
+    def parts(self, cap: int) -> list[Taken]:
         """The same in consecutive parts of at most `cap` bytes. A landing batch is not divided."""
         ranges = sorted((one.id, one.last_id) for one in self.landed)
         ranges = ranges or [(one, one) for one in self.messages["landing_id"].unique().sort()]

@@ -71,5 +71,5 @@ def _covering(backends: Backends, messages: pl.DataFrame, wanted: pl.Expr) -> It
             records = parquet.scan(backends.lake.get([lake.ledger_key(batch_id)]))
             redeclared = [one.name for one in declared if one.since > batch_id]
             yield records.filter(wanted, ~pl.col("table").is_in(redeclared)).select(*MESSAGE, *IDENTITY).collect()
-        except (MissingObjectError, pl.exceptions.PolarsError):  # without it, only the counts are off
+        except MissingObjectError, pl.exceptions.PolarsError:  # without it, only the counts are off
             index.remove_ledgers([batch_id])

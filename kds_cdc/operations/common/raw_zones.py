@@ -40,11 +40,11 @@ class Zone:
     """The keys of objects that could not be read."""
 
     @classmethod
-    def landing(cls, backends: Backends) -> "Zone":
+    def landing(cls, backends: Backends) -> Zone:
         return cls(backends.landing, lambda data: landing.decode([data]).collect(), parquet.encode)
 
     @classmethod
-    def tenant_raw(cls, backends: Backends) -> "Zone":
+    def tenant_raw(cls, backends: Backends) -> Zone:
         return cls(backends.lake, lambda data: raw_format.decode([data]), arrow.encode)
 
     def pieces(self, sizes: Iterable[tuple[str, int]]) -> Iterator[pl.DataFrame]:
@@ -54,7 +54,7 @@ class Zone:
             for key, data in self.store.existing([key for key, _ in some]).items():
                 try:
                     frames.append(self.decode(data).with_columns(object=pl.lit(key)))
-                except (pl.exceptions.PolarsError, pa.ArrowException, zstandard.ZstdError):
+                except pl.exceptions.PolarsError, pa.ArrowException, zstandard.ZstdError:
                     self.damaged.append(key)
             if frames:
                 yield pl.concat(frames, how="diagonal", rechunk=True).with_row_index("n")

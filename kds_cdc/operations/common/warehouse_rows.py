@@ -1,7 +1,7 @@
 """Reading the warehouse a page at a time. A session ends after a few pages, so that sweeps need not wait long."""
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import pairwise
+from itertools import batched, pairwise
 from typing import Any
 
 import polars as pl
@@ -61,7 +61,7 @@ def pages(
             counts = session.rows(f"SELECT tenant_id, COUNT(*) {source}{own} GROUP BY 1 ORDER BY 1") if present else []
             conditions = list(_page_conditions(session, counts, key))
         columns = {name: type_ for name, type_ in present.items() if name.lower() in names}
-        for some in within(conditions, _PAGES_PER_SESSION):
+        for some in batched(conditions, _PAGES_PER_SESSION, strict=False):
             with backends.warehouse.read(database) as session:
                 read = [_frame(session, columns, f"{source} AND {condition}") for condition in some]
             yield from read

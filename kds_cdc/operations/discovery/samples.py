@@ -88,7 +88,7 @@ def _changes(messages: pl.DataFrame) -> Iterator[Change]:
         try:
             envelope = read_envelope(head, tail)
             change = Change(str(envelope.op), place, _image(envelope.before), _image(envelope.after))
-        except (RejectedError, msgspec.DecodeError):
+        except RejectedError, msgspec.DecodeError:
             continue
         if (identity := (change.op, place, row, bytes(envelope.before), bytes(envelope.after))) not in seen:
             seen.add(identity)

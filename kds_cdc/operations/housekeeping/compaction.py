@@ -86,7 +86,7 @@ def _joined_object(context: TaskContext, group: Sequence[Landed]) -> bytes | Non
     try:
         objects = context.backends.landing.get([one.key for one in group])
         messages = landing.decode(objects).collect()
-    except (MissingObjectError, pl.exceptions.PolarsError):
+    except MissingObjectError, pl.exceptions.PolarsError:
         return None
     if not set(messages["landing_id"].unique()) <= {one.id for one in group}:
         return None

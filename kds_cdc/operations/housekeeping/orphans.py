@@ -8,6 +8,7 @@ state store afterwards.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import batched
 from posixpath import dirname
 
 from kds_cdc.backends.objects import Listed
@@ -20,7 +21,6 @@ from kds_cdc.errors import ObjectsDeniedError
 from kds_cdc.operations.common.leases import holding
 from kds_cdc.operations.housekeeping.context import TaskContext
 from kds_cdc.support import iceberg, interruptions, pointers
-from kds_cdc.support.batching import within
 
 OBJECTS_IN_TURN = 5_000
 """About how many objects one run lists for the tenants that have had no failure."""
@@ -113,7 +113,7 @@ def _exports(context: TaskContext, tenant: Tenant) -> int:
 def _raw(context: TaskContext, tenants: Mapping[str, Tenant]) -> None:
     """Tenant RAW is too large to list. Only the folders of failed batches are listed, each of them once."""
     state = context.backends.state
-    for failed in within(state.history.failed_promotions(context.settled_by), _FOLDERS_AT_ONCE):
+    for failed in batched(state.history.failed_promotions(context.settled_by), _FOLDERS_AT_ONCE, strict=False):
         mapped = (one for one in failed if one.link[1] in tenants)
         folders = [dirname(dirname(lake.raw_key(tenants[one.link[1]], "", one.id))) + "/" for one in mapped]
         folders += {f"{lake.UNDELIVERED_PREFIX}batch_id={one.id}/" for one in failed}

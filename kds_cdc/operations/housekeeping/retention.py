@@ -6,7 +6,7 @@ They go in that order. Landing's messages say which tenants to visit, so after a
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import groupby
+from itertools import batched, groupby
 
 import polars as pl
 
@@ -33,7 +33,6 @@ from kds_cdc.operations.housekeeping.context import TaskContext, days_ago
 from kds_cdc.scheduling.probe import NOBODY
 from kds_cdc.scheduling.replay_sources import in_window
 from kds_cdc.support import migration, stored_files, warehouse_tables
-from kds_cdc.support.batching import within
 
 _TENANTS_AT_ONCE = 25
 _DROPPED = Table(
@@ -97,7 +96,7 @@ def _visit_tenants(
         tables[store].add(table)
     tenants, failed = backends.state.tenants.all(), set[str]()
     for database, own in backends.state.tenants.by_database(tables.keys() & tenants.keys()).items():
-        for some in within(own, _TENANTS_AT_ONCE):
+        for some in batched(own, _TENANTS_AT_ONCE, strict=False):
             with in_turn(backends, some) as leases:
                 for lease in leases:
                     leased = {tenants[one]: tables[one] for one in lease.names}
@@ -111,7 +110,7 @@ def _try_tenants(
     """Returns the tenants that failed. If the group fails, each is tried alone, so that none holds the others up."""
     try:
         _drop_in_tenants(context, lease, database, tables, day, horizon)
-    except (DeniedError, MissingObjectError, StatementError):
+    except DeniedError, MissingObjectError, StatementError:
         if len(tables) == 1:
             return {tenant.tenant_id for tenant in tables}
         return set().union(

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import batched
 
 import msgspec
 
@@ -29,7 +30,6 @@ from kds_cdc.operations.privacy.in_landing import Scrubber
 from kds_cdc.operations.tenants import locations
 from kds_cdc.scheduling.probe import stops_everyone
 from kds_cdc.support import warehouse_tables
-from kds_cdc.support.batching import within
 from kds_cdc.support.erased_rows import label
 
 CHECKED_THROUGH = "erased_through"
@@ -55,7 +55,7 @@ class TenantWork(msgspec.Struct):
     keys: dict[str, set[str]]
     """Of its erased rows, by table."""
 
-    def including(self, other: "TenantWork") -> "TenantWork":
+    def including(self, other: TenantWork) -> TenantWork:
         keys = {name: self.keys.get(name, set()) | other.keys.get(name, set()) for name in {*self.keys, *other.keys}}
         return TenantWork(min(self.first_hour, other.first_hour), self.was_loaded or other.was_loaded, keys)
 
@@ -163,7 +163,7 @@ class Completion:
             in_tenants.scrub_raw(backends, self._lease, backends.lake.walk([lake.UNDELIVERED_PREFIX]))
             backends.lake.delete_old_versions([lake.UNDELIVERED_PREFIX])
         for database, own in state.tenants.by_database((due.keys() & tenants.keys()) - self.failures.keys()).items():
-            for some in within(own, _TENANTS_AT_ONCE):
+            for some in batched(own, _TENANTS_AT_ONCE, strict=False):
                 with in_turn(backends, some) as leases:
                     for lease in leases:
                         self._scrub_leased(lease, database, {one: due[one] for one in lease.names})

@@ -160,7 +160,7 @@ def _same(wanted: pl.Series, actual: pl.Series) -> pl.Series:
     if common.kind is Kind.TEXT:
         places = (~is_same & wanted.str.contains(r'^[\[{"]') & actual.is_not_null()).arg_true()
         if not places.is_empty():
-            is_same.scatter(places, list(map(is_same_json, wanted[places], actual[places])))
+            is_same.scatter(places, list(map(is_same_json, wanted[places], actual[places], strict=True)))
     return is_same
 
 
@@ -168,6 +168,6 @@ def is_same_json(one: str, other: str) -> bool:
     """MySQL and Debezium space a JSON column differently."""
     try:
         first, second = (msgspec.json.encode(msgspec.json.decode(text), order="sorted") for text in (one, other))
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return False
     return first == second

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Set
 from datetime import date
+from itertools import batched
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.warehouse import Session
@@ -16,7 +17,6 @@ from kds_cdc.scheduling import replay_sources
 from kds_cdc.scheduling.replay import replay
 from kds_cdc.scheduling.sweep import sweep
 from kds_cdc.support import stored_files
-from kds_cdc.support.batching import within
 from kds_cdc.support.warehouse_tables import CHANGED_ROWS
 
 _TENANTS_AT_ONCE = 250
@@ -37,7 +37,7 @@ def make_whole(
     """Do the tenants' pending work in `layers`. Then rebuild whatever is missing from those, or from a layer above."""
     failures = sweep(backends, observer, tenants=tenants, layers=layers)
     checked = LAYERS[1 : max(map(LAYERS.index, layers)) + 1]
-    for some in within(sorted(tenants), _TENANTS_AT_ONCE):
+    for some in batched(sorted(tenants), _TENANTS_AT_ONCE, strict=False):
         refused: Failures = {}
         suspects, damaged = _damaged(backends, set(some), checked, refused), dict[str, Layer]()
         # Checked again under the lease, since a sweep may have run between two reads.

@@ -27,7 +27,7 @@ class Spool:
             files.append(self._folder / f"{bucket}-{len(files)}.parquet")
             try:
                 part.write_parquet(files[-1], compression="lz4", statistics=False)
-            except (OSError, pl.exceptions.ComputeError):
+            except OSError, pl.exceptions.ComputeError:
                 raise UnavailableError(f"Cannot write to {self._folder}. Point TMPDIR at a disk with room.") from None
 
     def bucket(self, number: int) -> pl.DataFrame:

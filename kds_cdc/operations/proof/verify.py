@@ -23,7 +23,7 @@ class Check:
     promise: str
     remedy: str
 
-    def run(self, backends: "Backends", since: datetime | None = None) -> "Verdict":
+    def run(self, backends: Backends, since: datetime | None = None) -> Verdict:
         """With `since`, older files are not read. A check that cannot finish has failed."""
         function: Callable[[Backends, datetime | None], Findings]
         function = getattr(import_module(f"{__package__}.checks.{self.module}"), self.name)

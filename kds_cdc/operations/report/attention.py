@@ -75,7 +75,7 @@ class Finding:
     def headline(self) -> str:
         return f"{self.store.name}: {self.problem}"
 
-    def overlaps(self, other: "Finding") -> bool:
+    def overlaps(self, other: Finding) -> bool:
         return not set(self.hours).isdisjoint(other.hours)
 
 

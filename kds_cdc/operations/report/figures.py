@@ -63,11 +63,11 @@ class Rate(NamedTuple):
     def share(self) -> float | None:
         return self.cases / self.of if self.of else None
 
-    def without(self, part: "Rate") -> "Rate":
+    def without(self, part: Rate) -> Rate:
         return Rate(self.cases - part.cases, self.of - part.of)
 
     @staticmethod
-    def total(parts: Collection["Rate"]) -> "Rate":
+    def total(parts: Collection[Rate]) -> Rate:
         return Rate(*map(sum, zip(*parts, strict=True)))
 
 

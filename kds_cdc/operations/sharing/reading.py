@@ -7,7 +7,7 @@ it is collected.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from itertools import groupby
+from itertools import batched, groupby
 
 import polars as pl
 import pyarrow as pa
@@ -91,7 +91,7 @@ class _Reader:
         everyone = self._backends.state.tenants.all()
         tenants = [everyone[one] for one in (everyone if chosen is None else chosen) if one in everyone]
         partitions = _partitions([Day(tenant, date.min) for tenant in tenants]).drop("dt")
-        for group in within(self._matching(partitions), _TENANTS_AT_ONCE):
+        for group in batched(self._matching(partitions), _TENANTS_AT_ONCE, strict=False):
             files = published.files([tenants[n].tenant_id for n in group])
             by_tenant = [dict(own) for _, own in groupby(files.items(), lambda file: file[1].tenant)]
             for some in within(by_tenant, _FILES_AT_ONCE, len):
@@ -110,7 +110,7 @@ class _Reader:
         tenant_ids = {day.tenant.tenant_id for day in files.values()}
         read: dict[tuple[str, ...], pl.DataFrame] = {}
         while True:
-            pieces = [tuple(keys) for keys in within(list(files), _FILES_AT_ONCE)]
+            pieces = list(batched(files, _FILES_AT_ONCE, strict=False))
             try:
                 for keys in (keys for keys in pieces if keys not in read):
                     read[keys] = self._rows({key: files[key] for key in keys})
@@ -121,7 +121,7 @@ class _Reader:
                     raise MissingObjectError(f"{error}, though a pointer names it. {REPAIR}") from None
 
     def _rows(self, files: dict[str, Day]) -> pl.DataFrame:
-        tables = list(map(self._decoded, files, self._backends.lake.get(list(files))))
+        tables = list(map(self._decoded, files, self._backends.lake.get(list(files)), strict=True))
         counts = pl.Series([table.num_rows for table in tables])
         rows = _partitions(list(files.values()))[
             pl.int_range(len(files), eager=True).repeat_by(counts).explode().drop_nulls()
@@ -137,7 +137,7 @@ class _Reader:
         try:
             file = pq.ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us")
             return file.read([name for name in file.schema.names if name.lower() in wanted], use_threads=False)
-        except (pa.ArrowException, OSError):
+        except pa.ArrowException, OSError:
             raise KdsError(f"{self._backends.lake.url(key)} is damaged. {REPAIR}") from None
 
 

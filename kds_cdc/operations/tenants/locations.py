@@ -1,11 +1,12 @@
 """Deletes one tenant's data from a location, which is a company's folders and a database. It is safe to repeat."""
 
+from itertools import batched
+
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.leases import Lease
 from kds_cdc.catalog import lake
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.support import iceberg, migration, warehouse_tables
-from kds_cdc.support.batching import within
 from kds_cdc.support.warehouse_tables import BOOKKEEPING, FENCES
 from kds_cdc.support.withdrawal import withdraw
 
@@ -29,7 +30,7 @@ def empty_folders(backends: Backends, lease: Lease, location: Tenant, *, at_once
     withdraw(backends, lease, [location], backends.catalog.curated, at_once=at_once)
     has_readers = iceberg.is_on(backends) and not at_once
     for prefix in (one for one in prefixes(location) if not (has_readers and one.startswith(lake.EXPORT_PREFIX))):
-        for some in within(backends.lake.walk([prefix]), _DELETED_AT_ONCE):
+        for some in batched(backends.lake.walk([prefix]), _DELETED_AT_ONCE, strict=False):
             lease.check()
             backends.lake.delete([found.key for found in some])
     backends.lake.delete_old_versions(prefixes(location))

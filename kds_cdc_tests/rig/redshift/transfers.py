@@ -122,7 +122,7 @@ def _read(entry, data, columns):
     try:
         file = pq.ParquetFile(io.BytesIO(data), coerce_int96_timestamp_unit="us")
         rows = file.read()
-    except (pa.ArrowException, OSError):
+    except pa.ArrowException, OSError:
         raise _scan_error(f"File '{entry['url']}' has an invalid version number") from None
     if rows.num_columns != len(columns):
         raise _scan_error("Unmatched number of columns between table and file")

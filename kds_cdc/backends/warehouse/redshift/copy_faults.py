@@ -26,7 +26,7 @@ def find_fault(table: Table, lake: ObjectStore, keys: Iterable[str]) -> str | No
     for key in keys:
         try:
             rows = pq.ParquetFile(pa.BufferReader(lake.get([key])[0])).read()
-        except (pa.ArrowException, OSError):
+        except pa.ArrowException, OSError:
             return f"{key} is not a Parquet file"
         if rows.num_columns != len(table.columns):
             return f"{key} has {rows.num_columns} columns, not {len(table.columns)}"

@@ -56,7 +56,7 @@ class Login:
         try:
             fields = json.loads(answer["SecretString"])
             return Credentials(fields["username"], fields["password"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f'The secret {secret} must be JSON with "username" and "password".') from None
 
     def _call(self, service: Any, operation: str, **arguments: str | None) -> Any:

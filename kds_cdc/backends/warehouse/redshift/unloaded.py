@@ -17,7 +17,7 @@ def unloaded_files(
     lake: ObjectStore, prefix: str, columns: Sequence[str], partitions: Iterable[Sequence[Any]]
 ) -> dict[str, int]:
     """Size by key. `partitions` are the distinct values of the partition columns."""
-    folders = {prefix + "".join(map(_folder, columns, values)) for values in partitions}
+    folders = {prefix + "".join(map(_folder, columns, values, strict=True)) for values in partitions}
     files = _take_manifest(lake, f"{prefix}manifest")
     if {key[: key.rfind("/") + 1] for key in files} == folders:
         return files

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
+from itertools import batched
 
 import polars as pl
 
@@ -35,7 +36,7 @@ def export_equals_curated(backends: Backends, since: datetime | None) -> Finding
     found, state = Findings(), backends.state
     first_day = since.date().isoformat() if since else _FIRST_DAY
     suspects = {str(fault.tenant_id) for fault in faults_of(backends, state.tenants.all(), first_day, found)}
-    for some in within(sorted(suspects), _TENANTS_PER_LEASE):
+    for some in batched(sorted(suspects), _TENANTS_PER_LEASE, strict=False):
         with in_turn(backends, some) as leases:
             for lease in leases:
                 rebuilding = {one.tenant_id for one in state.batches.queued(Layer.CURATED, lease.names) if one.rebuild}

@@ -56,7 +56,7 @@ def read(store: ObjectStore, keys: list[str], into: DayDigests) -> Problems:
     for key, data in zip(keys, files, strict=True):
         try:
             decoded.append((_day(key), pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(use_threads=False)))
-        except (pa.ArrowException, OSError, UnicodeError):
+        except pa.ArrowException, OSError, UnicodeError:
             problems[_day(key)] = _DAMAGED
     for _, alike in groupby(decoded, lambda file: file[1].schema):
         days, tables = zip(*alike, strict=True)

@@ -38,9 +38,9 @@ def _objects(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
                 number += 1
                 if not line.isspace():
                     yield line, _decode(line)
-    except (UnicodeError, LookupError):
+    except UnicodeError, LookupError:
         raise InputError(f"{path} is not {encoding} text. Name its encoding with --encoding.") from None
-    except (msgspec.DecodeError, RecursionError, ArithmeticError):
+    except msgspec.DecodeError, RecursionError, ArithmeticError:
         limit = f"{MAX_BODY_BYTES >> 20} MiB"
         raise InputError(f"{path}, line {number}: expected one JSON object a line, of at most {limit}.") from None
 
@@ -73,7 +73,7 @@ def parquet_chunks(path: Path) -> Iterator[Chunk]:
                 strings = frozenset(one.name for one in rows if one.dtype == pl.String)
                 floats = frozenset(one.name for one in rows if one.dtype.is_float())
                 yield Chunk(pl.DataFrame(map(_spelled, rows)), strings, floats)
-    except (pa.ArrowException, pl.exceptions.PolarsError):
+    except pa.ArrowException, pl.exceptions.PolarsError:
         raise InputError(f"{path} is not a whole Parquet file of plain columns. Write it again.") from None
 
 
