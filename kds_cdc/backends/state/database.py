@@ -2,6 +2,7 @@
 
 import io
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
@@ -85,6 +86,7 @@ class Database:
             )
         else:
             raise InputError("KDS_CDC_STATE_URL must be postgresql://user:password@host/database or sqlite:///file.")
+        weakref.finalize(self, self.engine.dispose)
         self._open = threading.local()
         self._is_migrated = False
 
