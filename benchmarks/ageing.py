@@ -89,7 +89,7 @@ def _next_morning(backends, first_day, day):
     with time_machine.travel(first_day + timedelta(days=day, hours=8)) as clock:
         figures |= _measured("daily housekeeping", backends, partial(_keep_house, backends, []))
         clock.shift(timedelta(hours=3))
-        _land(backends, list(but_devices(_services(day)[0])))
+        _land(backends, _services(day)[0])
         figures |= _measured("sweep", backends, partial(_sweep, backends))
         clock.shift(timedelta(hours=2))
         figures |= _measured("hourly housekeeping", backends, partial(_keep_house, backends, HOURLY))
@@ -127,7 +127,9 @@ def _commands(backends, days):
 
 
 def _services(day):
-    bodies = list(Stream(STORES, day + 1, is_daily=True).bodies(first_lap=day))
+    """The stations are set up on the first day."""
+    lap = Stream(STORES, day + 1, is_daily=True).bodies(first_lap=day)
+    bodies = list(but_devices(lap) if day else lap)
     size = math.ceil(len(bodies) / len(SERVICES))
     return [bodies[start : start + size] for start in range(0, len(bodies), size)]
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,12 @@ from kds_cdc_tests.rig.isolation import isolate
 isolate(keep_aws=bool(os.getenv("KDS_CDC_TEST_AWS")))
 
 pytest_plugins = ["kds_cdc_tests.rig.fixtures"]
+
+
+def pytest_collection_finish():
+    """As the commands do. Walking all that the imports have made took a tenth of the tests' time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

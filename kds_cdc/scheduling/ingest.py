@@ -10,6 +10,7 @@ from kds_cdc.catalog.messages import Origin
 from kds_cdc.scheduling import decoder
 
 _GZIP_RATIO = 20
+_OF_THIS_PROCESS = ("/dev/stdin", "/dev/fd/", "/proc/")
 
 Written = Iterator[tuple[Batch, int]]
 """Landing objects that are still to be registered, each with how many more bytes of the files have been read."""
@@ -19,7 +20,7 @@ Written = Iterator[tuple[Batch, int]]
 def writing(backends: Backends, paths: Sequence[Path]) -> Iterator[Written]:
     """Start to land the files. Call it early: the workers need none of this process's slow imports."""
     # Standard input and pipes stay with the process that was given them.
-    files = [path for path in paths if path.is_file() and path.parts[1:2] not in (("dev",), ("proc",))]
+    files = [path for path in paths if path.is_file() and not str(path).startswith(_OF_THIS_PROCESS)]
     size = sum(path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in files)
     with decoder.for_bytes(backends, size if len(files) == len(paths) else 0) as chosen:
         yield chosen.share_out(_write, paths)

@@ -74,7 +74,7 @@ def ui(home, tmp_path, monkeypatch):
     monkeypatch.setenv("KDS_CDC_BATCH_SECONDS", "1")
     kds("tenants", "import", SHEET)
     (tmp_path / "bad.ndjson").write_text("not json\n")
-    killed("kds_cdc.support:migration.prepared", "ingest", EVENTS, tmp_path / "bad.ndjson")
+    killed("kds_cdc.support.migration.prepared", "ingest", EVENTS, tmp_path / "bad.ndjson")
     (home / "inbox").mkdir(exist_ok=True)
     shutil.make_archive(home / "inbox/unreadable", "zip", tmp_path, "bad.ndjson")
     (tmp_path / "mine.py").write_text(USERS_CODE)
