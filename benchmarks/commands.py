@@ -12,7 +12,7 @@ from kds_cdc_tests.truth import query
 
 def commands():
     """Each command after one capture, after the week's million events, and after three days without schema blocks."""
-    streams = {"one capture": Stream(4, 1), "week": WEEK, "three days": Stream(600, 3, "schemaless", is_daily=True)}
+    streams = {"one capture": Stream(4, 1), "week": WEEK, "three days": Stream(200, 3, "schemaless", is_daily=True)}
     return {name: _time_all(stream) for name, stream in streams.items()}
 
 
