@@ -2,6 +2,8 @@ import gc
 import os
 
 import pytest
+from hypothesis import given
+from hypothesis.strategies import none
 
 from kds_cdc.backends import Backends
 from kds_cdc.settings import Settings
@@ -13,7 +15,9 @@ pytest_plugins = ["kds_cdc_tests.rig.fixtures"]
 
 
 def pytest_collection_finish():
-    """As the commands do. Walking all that the imports have made took a tenth of the tests' time."""
+    """As the commands do. The collector would otherwise walk all that the imports have made, again and again."""
+    # Hypothesis's first test looks for what refers to its generator, and would not find a frozen object.
+    given(none())(lambda _: None)()
     gc.freeze()
     gc.set_threshold(50_000)
 
