@@ -24,7 +24,7 @@ test: $(INSTALLED)
 test-dbt: $(INSTALLED) $(DBT_VENV)/.installed
 	KDS_CDC_TEST_DBT_VENV="$(CURDIR)/$(DBT_VENV)" $(BIN)/pytest kds_cdc_tests/test_dbt.py $(ARGS)
 
-# All of them take about an hour and a half, and 40 GB of disk. Name some with ARGS="ingest small".
+# All of them take several hours, and 40 GB of disk. Name some with ARGS="ingest small".
 bench: $(INSTALLED)
 	$(PIP) -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)

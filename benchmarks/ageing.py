@@ -120,7 +120,7 @@ def _commands(backends, days):
     }
     results = {name: kds(*arguments) for name, arguments in commands.items()}
     before = _megabytes(backends.settings.home / "landing")
-    with patch.dict(os.environ, KDS_CDC_RAW_DAYS="30"):
+    with patch.dict(os.environ, KDS_CDC_RAW_DAYS="80"):
         results["first retention"] = kds("housekeeping", "--only", "retention")
     landing = {"landing megabytes": before, "after retention": _megabytes(backends.settings.home / "landing")}
     return results | landing | {"events": backends.state.outcomes()["landed"]}

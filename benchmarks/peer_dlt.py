@@ -47,13 +47,12 @@ def batches(path):
 
 
 def resources(table, rows):
-    hints = {"version": {"dedup_sort": "desc"}}
-    if table in PRICES:
-        hints[PRICES[table]] = {"data_type": "decimal", "precision": 18, "scale": 2}
+    price = {PRICES[table]: {"data_type": "decimal", "precision": 18, "scale": 2}} if table in PRICES else {}
+    hints = price | {"version": {"dedup_sort": "desc"}}
     data = [pa.Table.from_pylist(rows)]
     yield dlt.resource(data, name=table, write_disposition="merge", primary_key="guid", columns=hints)
     if table != "customers":
-        yield dlt.resource(data, name=f"history_{table}", write_disposition="append")
+        yield dlt.resource(data, name=f"history_{table}", write_disposition="append", columns=price)
 
 
 def export_from_duckdb(pipeline, table, folder):
