@@ -20,7 +20,7 @@ from benchmarks.harness import kds, scratch
 from benchmarks.streams import Stream, but_devices
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects.local import LocalStore
-from kds_cdc.catalog.batches import Layer, Window, unobserved
+from kds_cdc.catalog.batches import Layer, Window
 from kds_cdc.catalog.messages import Messages, Origin
 from kds_cdc.layers.landing_raw.landing import land
 from kds_cdc.operations.housekeeping.tasks import TASKS
@@ -93,7 +93,7 @@ def _next_morning(backends, first_day, day):
         figures |= _measured("sweep", backends, partial(_sweep, backends))
         clock.shift(timedelta(hours=2))
         figures |= _measured("hourly housekeeping", backends, partial(_keep_house, backends, HOURLY))
-        one_day = partial(replay, backends, Layer.TENANT_RAW, unobserved, tenants=[tenant_id], window=window)
+        one_day = partial(replay, backends, Layer.TENANT_RAW, tenants=[tenant_id], window=window)
         figures |= _measured("replay of a day", backends, partial(run_here, backends, "replay", one_day))
     next_day = ["--since", window.until.isoformat(), "--until", (window.until + timedelta(days=1)).isoformat()]
     as_command = kds("replay", "--from", "tenant_raw", "--tenant", tenant_id, *next_day)
@@ -141,7 +141,7 @@ def _land(backends, bodies):
 
 
 def _sweep(backends):
-    assert run_here(backends, "run", partial(sweep, backends, unobserved)) == {}
+    assert run_here(backends, "run", partial(sweep, backends)) == {}
 
 
 def _keep_house(backends, tasks):

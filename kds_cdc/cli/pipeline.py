@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
     from kds_cdc.catalog.batches import Batch, Failures, Layer, Observer
 
 _MAX_FAILURES_SHOWN = 20
-_SWITCH_SECONDS = 0.001
-"""A thread that only hands statements to the warehouse must not wait 5 ms each time for the one that decodes."""
+_SWITCH_SECONDS = 0.0002
+"""A thread that only hands statements to the warehouse must not wait 5 ms each time for one that runs Python."""
 _YOUNG_OBJECTS = 200_000
 """More than a batch makes, so that the collector does not walk rows that are about to be freed."""
 
@@ -52,13 +53,16 @@ def run_counted(
     sys.setswitchinterval(_SWITCH_SECONDS)
     rows: Counter[str] = Counter()
 
-    def count(batches: Sequence[Batch]) -> None:
+    def count(record: Observer, batches: Sequence[Batch]) -> None:
+        record(batches)
         for batch in batches:
             rows[batch.layer] += batch.rows
         on_rows(sum(batch.rows for batch in batches))
 
     with progress(label) if label else nullcontext(lambda rows: None) as on_rows:
-        failures = run_here(backends, name, lambda: work(count), (below or Layer.LANDING_RAW).below)
+        failures = run_here(
+            backends, name, lambda record: work(partial(count, record)), (below or Layer.LANDING_RAW).below
+        )
     return {layer.value: rows[layer] for layer in LAYERS if layer in rows}, failures
 
 

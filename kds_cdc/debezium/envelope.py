@@ -89,6 +89,13 @@ class Reader:
         except msgspec.DecodeError as error:
             raise RejectedError(Cause.INVALID_JSON, f"{error}.") from None
 
+    def row_again(self, head: bytes, tail: bytes, table: str, is_delete: bool) -> Any:
+        """The same for a body that has been accepted before. Nearly all take one pass over their bytes, and not two."""
+        try:
+            return self._shapes[head, table].decode_payload[is_delete](tail[:-1] if head else tail).image
+        except KeyError, msgspec.DecodeError:
+            return self.row(head, read_envelope(head, tail), table)
+
 
 def read_envelope(head: bytes, tail: bytes) -> Envelope:
     """Raises `RejectedError` unless the message has an operation and a source."""

@@ -1,6 +1,7 @@
 """Decoded rows as typed columns."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -76,6 +77,10 @@ def _series(wire: WireType, values: Sequence[Any]) -> pl.Series:
 def _inferred(values: Sequence[Any]) -> pl.Series:
     """Without a schema block, the narrowest type that holds these values."""
     kinds = set(map(type, values)) - {type(None)}
+    if kinds == {int}:  # nearly every column of a kitchen's rows
+        with suppress(TypeError, OverflowError):
+            whole = pl.Series(values, dtype=pl.Int64)
+            return whole.cast(dtype(_whole([whole.min(), whole.max()])))
     type_ = types.UNKNOWN
     if Decimal in kinds and kinds <= {Decimal, float, int}:
         values = [value if value is None else Decimal(str(value)) for value in values]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -38,6 +38,7 @@ _UNAVAILABLE = b"__debezium_unavailable_value"
 PLACEHOLDERS = [_UNAVAILABLE.decode(), b64encode(_UNAVAILABLE).decode(), _UNAVAILABLE.hex()]
 """What stands for an unchanged value that the connector does not have, as text and in both spellings of bytes."""
 
+_NO_VALUE = Annotated[str, msgspec.Meta(max_length=0)]
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 _decode_remembering = lru_cache(maxsize=16_384, typed=True)(decode_spelled)
 """Values such as prices repeat, so their decoding is cached. The cache cannot take a JSON object or array."""
@@ -86,9 +87,15 @@ class Shape:
         takes_objects = VARIABLE_DECIMAL in self.columns.values()
         hook = decode_spelled if takes_objects else _decode_remembering
         # Not being strict lets a number come as a string.
-        decoder = msgspec.json.Decoder(self._row, strict=False, dec_hook=hook, float_hook=exact_number)
+        options: dict[str, Any] = {"strict": False, "dec_hook": hook, "float_hook": exact_number}
+        decoder = msgspec.json.Decoder(self._row, **options)
         self._decode_fields = decoder.decode
         self.decode: Callable[[msgspec.Raw], Any] = decoder.decode if plain else self._decode_by_name
+        self.decode_payload = {
+            is_delete: msgspec.json.Decoder(_payload(self._row, is_delete), **options).decode
+            for is_delete in ((False, True) if plain else ())
+        }
+        """By whether it is a delete: decodes a whole payload straight to its `image`, passing over all else."""
 
     @classmethod
     def of_schema(cls, entity: Entity, rules: ColumnRules, schema: bytes) -> Shape:
@@ -168,6 +175,13 @@ class Shape:
     def _decode_by_name(self, image: msgspec.Raw) -> Any:
         by_field = {self._fields.get(name, "unknown"): value for name, value in _decode_members(image).items()}
         return self._decode_fields(msgspec.json.encode(by_field))
+
+
+def _payload(row: type, is_delete: bool) -> type:
+    """It refuses a message that wraps its payload, since that brings a schema of its own."""
+    fields: list[Any] = [("image", row), ("op", Literal["d"] if is_delete else Literal["c", "u", "r"])]
+    fields += [(name, _NO_VALUE, "") for name in ("schema", "payload")]
+    return msgspec.defstruct("Payload", fields, rename={"image": "before" if is_delete else "after"}, gc=False)
 
 
 def _fields_and_properties(entity: Entity, columns: Mapping[str, WireType]) -> tuple[dict[str, str], dict[str, Any]]:

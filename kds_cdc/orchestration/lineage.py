@@ -4,16 +4,17 @@ import logging
 import re
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import dagster as dg
 
 from kds_cdc.backends import Backends
-from kds_cdc.catalog.batches import LAYERS, Batch, Layer
+from kds_cdc.catalog.batches import LAYERS, Batch, Layer, Observer
 from kds_cdc.catalog.tenants import Details
 from kds_cdc.errors import describe
 from kds_cdc.orchestration.instance import open_instance
@@ -26,6 +27,7 @@ MAX_UPSTREAM_IDS = 200
 MAX_OBJECTS = 20
 
 REPORT_SECONDS = 15
+_RECORDED_BEHIND = (Layer.TENANT_RAW, Layer.NORMALIZED_LOAD, Layer.STAGING)
 
 log = logging.getLogger(__name__)
 
@@ -92,21 +94,39 @@ class History:
     backends: Backends
     instance: dg.DagsterInstance
     step: Step = field(default_factory=Step)
+    recorded: dict[Layer, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The partitions that this object has materialized."""
 
-    def record(self, layers: Collection[Layer] = LAYERS) -> dict[Layer, set[str]]:
-        """Record the unreported batches, whoever made them. Gives the partitions that this call materialized."""
-        unreported, recorded = self.backends.state.unreported, defaultdict[Layer, set[str]](set)
+    def record(self, layers: Collection[Layer] = LAYERS) -> None:
+        """Record the unreported batches, whoever made them."""
+        unreported = self.backends.state.unreported
         for layer in layers:
             while report := unreported.open_report(layer):
                 totals = defaultdict[str, _Total](_Total)
                 for batch in unreported.batches(report):
                     totals[partition_of(batch)].add(batch)
                 if self._store(layer, totals, token=report.token):
-                    recorded[layer].update(totals)
+                    self.recorded[layer].update(totals)
                 unreported.close(report)
                 if report.is_last:
                     break
-        return recorded
+
+    @contextmanager
+    def recording_behind(self) -> Iterator[Observer]:
+        """Gives an observer that has the complete layers recorded while curating runs, which needs little Python."""
+
+        def record_complete() -> None:
+            with suppress(Exception):  # the run's last `record` tries again, and reports the error
+                queued = {one.layer for one in self.backends.state.batches.backlog()}
+                complete = takewhile(lambda layer: layer.upstream not in queued, _RECORDED_BEHIND)
+                self.record([Layer.LANDING_RAW, *complete])
+
+        def observe(batches: Sequence[Batch]) -> None:
+            if batches and batches[0].layer is Layer.STAGING:
+                thread.submit(record_complete)
+
+        with ThreadPoolExecutor(1, "history") as thread:
+            yield observe
 
     def record_idle(self, layer: Layer, partitions: Collection[str]) -> None:
         """Materialize partitions that had nothing to do. A tenant's names the batch that it already stands at."""

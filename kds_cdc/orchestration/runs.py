@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import islice
 
 import dagster as dg
 
 from kds_cdc.backends import Backends
-from kds_cdc.catalog.batches import TENANT_LAYERS, Failures, Layer
+from kds_cdc.catalog.batches import TENANT_LAYERS, Failures, Layer, Observer
 from kds_cdc.errors import KdsError, describe
 from kds_cdc.orchestration.instance import open_instance
 from kds_cdc.orchestration.internals import Step, store_events
@@ -57,12 +58,13 @@ def perform(
     *,
     layers: Collection[Layer] = TENANT_LAYERS,
     partitions: Collection[str] = (),
+    history: History | None = None,
 ) -> None:
     """Do `work` as the body of an op, which fails if any tenant does.
 
     Each of `partitions` gets a materialization in each of `layers` even if it was idle, as a backfill demands.
     """
-    history, state = history_of(context, backends), backends.state
+    history, state = history or history_of(context, backends), backends.state
     with safe_errors():
         were_failing = set(state.tenants.failing())
         try:
@@ -72,13 +74,14 @@ def perform(
                 history.record()
             raise
         end_dead_runs(context.instance)
-        recorded, removed = history.record(), state.tenants.removed()
+        history.record()
+        removed = state.tenants.removed()
         behind = _layers_behind(backends, failures.keys() - removed, layers)
         # Only a materialization turns a failed partition green again.
         recovered = were_failing.difference(state.tenants.failing())
         for layer in layers:
             asked = {*partitions} if layer is Layer.LANDING_RAW else {*partitions, *recovered}
-            history.record_idle(layer, asked.difference(behind[layer], recorded[layer]))
+            history.record_idle(layer, asked.difference(behind[layer], history.recorded[layer]))
         add_partitions(context.instance, state.tenants.all().keys())
         store_events(context.instance, (history.step.missed(one.value, t) for one in layers for t in behind[one]))
         labels = state.tenants.labels() if failures else {}
@@ -98,14 +101,17 @@ def _layers_behind(backends: Backends, failed: Collection[str], layers: Collecti
     return {layer: [tenant for tenant, below in stuck.items() if layer in (below or layers)] for layer in layers}
 
 
-def run_here(backends: Backends, name: str, work: Work, layers: Collection[Layer] = TENANT_LAYERS) -> Failures:
+def run_here(
+    backends: Backends, name: str, work: Callable[[Observer], Failures], layers: Collection[Layer] = TENANT_LAYERS
+) -> Failures:
     """Do `work` in this process as a run of the job `cli_<name>`. Its errors reach the caller as well as Dagster."""
     failures: Failures = {}
     errors: list[Exception] = []
 
-    def watched() -> Failures:
+    def watched(history: History) -> Failures:
         try:
-            failures.update(work())
+            with history.recording_behind() as observer:
+                failures.update(work(observer))
         except Exception as error:
             errors.append(error)
             raise
@@ -114,7 +120,8 @@ def run_here(backends: Backends, name: str, work: Work, layers: Collection[Layer
     @dg.op(name=name)
     def step(context: dg.OpExecutionContext) -> None:
         with heartbeat(context.instance, context.run):
-            perform(context, backends, watched, layers=layers)
+            history = history_of(context, backends)
+            perform(context, backends, partial(watched, history), layers=layers, history=history)
 
     @dg.job(name=f"cli_{name}", description=f"Started by `kds-cdc {name}`.", logger_defs={"console": _silent})
     def job() -> None:

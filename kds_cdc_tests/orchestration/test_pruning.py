@@ -88,7 +88,7 @@ def test_a_store_that_is_removed_during_a_run_is_neither_added_nor_recorded(back
 
     register(backends, STORES)
     only_land(backends, [Binlog().order("o1"), Binlog().order("o2", "b")])
-    assert run_here(backends, "run", work) == {"b": "It is gone."}
+    assert run_here(backends, "run", lambda _: work()) == {"b": "It is gone."}
     assert instance.get_dynamic_partitions(TENANTS.name) == ["a"]
     assert not [one for one in instance.all_logs(instance.get_run_ids()[0]) if one.dagster_event.partition == "b"]
 

@@ -4,12 +4,13 @@ import json
 import os
 import random
 
+import msgspec
 import polars as pl
 import pytest
 
 from kds_cdc.debezium import events
 from kds_cdc.debezium.bodies import Bodies
-from kds_cdc.debezium.envelope import Reader
+from kds_cdc.debezium.envelope import Reader, read_envelope
 from kds_cdc.settings import Settings
 from kds_cdc_tests.captures import capture, feed, register
 from kds_cdc_tests.source.binlog import Binlog, decimal_field, field
@@ -137,3 +138,22 @@ def test_any_value_of_any_type_is_either_quarantined_or_loaded(any_backends, see
         feed(any_backends, bodies)
     assert_everything_accepted_is_readable(any_backends)
     assert outcomes(any_backends)["promoted"] > 500
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_reading_an_accepted_body_again_in_one_pass_gives_the_same_row(seed):
+    draw, catalog = random.Random(seed), Settings().catalog
+    sound = [body for name in ("edges", "evolve", "modes", "schemaless") for body in capture(name).bodies[::5]]
+    accepted = events.parse(Reader(catalog), [*sound, *mutants(draw, 2_000)]).filter(pl.col("cause").is_null())
+    accepted = accepted.drop_nulls("key")
+    assert accepted.height > len(sound)
+
+    def typed(row):
+        values = zip(row.shape.columns.items(), msgspec.structs.astuple(row), strict=True)
+        return [(name, wire.name, repr(value)) for (name, wire), value in values]
+
+    quick, plain = Reader(catalog), Reader(catalog)
+    for (head, tail), table, op in zip(events.heads_and_tails(accepted), *accepted.select("table", "op"), strict=True):
+        is_delete = (op == "d") != (draw.random() < 0.1)  # a delete's values can be in an older version's body
+        expected = plain.row(head, read_envelope(head, tail), table)
+        assert typed(quick.row_again(head, tail, table, is_delete)) == typed(expected), tail

@@ -6,8 +6,10 @@ import os
 import secrets
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import batched
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,6 +20,7 @@ from kds_cdc.errors import ConflictError, MissingObjectError, ObjectsDeniedError
 
 SYNC_ONE_BY_ONE = 16
 """Past this many files, one sync of the file system is cheaper than a sync of each."""
+_DELETED_AT_ONCE, _DELETING_THREADS = 100, 4
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP)
 """Errors of one path and not of the disk: no permission, or something else where a folder or file should be."""
 
@@ -84,18 +87,24 @@ class LocalStore(ObjectStore):
                         yield Listed(prefix + entry.name, stat.st_size, modified_at)
 
     def delete(self, keys: Iterable[str]) -> None:
+        """Freeing a file's blocks waits for the disk, so several threads share a long list."""
+        shares = list(batched(keys, _DELETED_AT_ONCE, strict=False))
+        with self._reporting(), ThreadPoolExecutor(_DELETING_THREADS) as pool:
+            refused = list((pool.map if shares[1:] else map)(self._delete, shares))
+        raise_denied({key: reason for some in refused for key, reason in some.items()})
+
+    def _delete(self, keys: Iterable[str]) -> dict[str, str]:
         denied = {}
-        with self._reporting():
-            for key in keys:
-                try:
-                    with suppress(FileNotFoundError, NotADirectoryError):
-                        os.unlink(self.url(key))
-                except OSError as error:
-                    denied[key] = self._denial(error)
-                with suppress(OSError):  # ends at the first folder that is not empty
-                    while key := os.path.dirname(key):
-                        os.rmdir(self.url(key))
-        raise_denied(denied)
+        for key in keys:
+            try:
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    os.unlink(self.url(key))
+            except OSError as error:
+                denied[key] = self._denial(error)
+            with suppress(OSError):  # ends at the first folder that is not empty
+                while key := os.path.dirname(key):
+                    os.rmdir(self.url(key))
+        return denied
 
     def _version(self, key: str) -> str | None:
         try:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -10,6 +10,14 @@ from kds_cdc.backends.objects.runs import File, Run, map_in_threads, runs_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_FOR_WAREHOUSES: dict[str, Any] = {
+    "compression": "snappy",
+    "data_page_version": "1.0",  # as Redshift's own UNLOAD writes them. PyArrow's default is now 2.0
+    "store_schema": False,
+    "use_dictionary": False,
+    "write_statistics": False,
+}
 
 
 def encode(frame: pl.DataFrame) -> bytes:
@@ -24,8 +32,8 @@ def encode_groups(table: pa.Table, by: Sequence[str]) -> list[File]:
     import pyarrow.parquet as pq
 
     def encode_run(run: Run) -> File:
-        sink, options = pa.BufferOutputStream(), {"use_dictionary": False, "write_statistics": False}
-        pq.write_table(table.slice(run.start, run.rows), sink, compression="snappy", store_schema=False, **options)
+        sink = pa.BufferOutputStream()
+        pq.write_table(table.slice(run.start, run.rows), sink, **_FOR_WAREHOUSES)
         return File(run.values, run.rows, sink.getvalue().to_pybytes())
 
     return map_in_threads(encode_run, runs_of(pl.DataFrame(table.select(by)), by))

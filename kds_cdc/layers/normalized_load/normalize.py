@@ -41,6 +41,7 @@ class _Work(NamedTuple):
     id: str
     tenants: dict[str, Tenant]
     raw_keys: list[str]
+    max_text_bytes: int | None
     rejected: list[pl.DataFrame]
 
 
@@ -55,7 +56,9 @@ class _File(NamedTuple):
 
 def normalize(backends: Backends, job: Job) -> None:
     """A worker process may make the files, but the lease's holder writes them, so none appears after it has died."""
-    work = _Work(job.id, job.tenants, list(stored_files.of(backends.lake, job.inputs)), [])
+    work = _Work(
+        job.id, job.tenants, list(stored_files.of(backends.lake, job.inputs)), backends.warehouse.max_text_bytes, []
+    )
     files, rejected = job.decode(_decoded, work)
     job.rejected.extend(rejected)
     backends.lake.put({file.key: file.data for file in files})
@@ -126,8 +129,7 @@ def _rows(
     }
     if not retractions.is_empty() or not parts:
         parts.append((retractions, []))
-    limit = backends.warehouse.max_text_bytes
-    rows = pl.concat(_assembled(job, entity, of_shape, values, columns, limit) for of_shape, values in parts)
+    rows = pl.concat(_assembled(job, entity, of_shape, values, columns) for of_shape, values in parts)
     return rows.sort("tenant_id")
 
 
@@ -135,9 +137,10 @@ def _decode(backends: Backends, job: _Work, entity: Entity, records: pl.DataFram
     reader, table = landing.reader(backends), entity.name
     decoded: dict[Shape, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     rejected = []
+    deletes = (records["op"] == events.DELETE).to_list()
     for n, (head, tail) in enumerate(events.heads_and_tails(records)):
         try:
-            row = reader.row(head, read_envelope(head, tail), table)
+            row = reader.row_again(head, tail, table, deletes[n])
         except RejectedError as rejection:
             rejected.append((n, rejection.cause.value, rejection.detail))
             continue
@@ -181,7 +184,7 @@ def _superseded_schemas(
 
 
 def _assembled(
-    job: _Work, entity: Entity, records: pl.DataFrame, values: list[pl.Series], columns: Columns, limit: int | None
+    job: _Work, entity: Entity, records: pl.DataFrame, values: list[pl.Series], columns: Columns
 ) -> pl.DataFrame:
     """The metadata, then `columns` in their order and types."""
     found: dict[str, pl.Series] = {}
@@ -198,7 +201,7 @@ def _assembled(
     for name in types.keys() - found.keys():
         found[name] = pl.Series(dtype=frames.dtype(types[name])).clear(records.height)
     source = [found[name.lower()].alias(name) for name in columns]
-    source, cut_columns = load_values.fit(source, limit, records.height)
+    source, cut_columns = load_values.fit(source, job.max_text_bytes, records.height)
     companies = {tenant_id: tenant.company_id for tenant_id, tenant in job.tenants.items()}
     metadata = order.with_place(records).with_columns(
         company_id=pl.col("tenant_id").replace_strict(companies, return_dtype=pl.String),
