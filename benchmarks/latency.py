@@ -35,7 +35,8 @@ def latency():
             backends, bodies, home = Backends(Settings.load()), stream.bodies(), Path(os.environ["DAGSTER_HOME"])
             config = home / "dagster.yaml"  # the sensor stands in for production's intake service
             config.write_text(config.read_text().replace("drain_queue: false", "drain_queue: true"))
-            with running([BIN / "dagster-daemon", "run"], folder / "daemon.log", cwd=home) as wait_for:
+            # In production the queue and the sender have machines of their own, so here they go first.
+            with running(["nice", BIN / "dagster-daemon", "run"], folder / "daemon.log", cwd=home) as wait_for:
                 send(queue, islice(bodies, 10))
                 wait_for(lambda: is_at_rest(backends))
                 minutes = _send_steadily(backends, queue, bodies)
@@ -54,9 +55,10 @@ def _send_steadily(backends, queue, bodies):
     """Gives each minute's largest backlog and memory."""
     (daemon,) = (child for child in psutil.Process().children() if "dagster-daemon" in " ".join(child.cmdline()))
     minutes, started, step = [{"backlog": 0, "megabytes": 0} for _ in range(MINUTES)], time.monotonic(), 10 * GROUPS
+    client = sqs_client()
     for sent in range(0, RATE * 60 * MINUTES, step):
         time.sleep(max(started + sent / RATE - time.monotonic(), 0))
-        send(queue, islice(bodies, step), GROUPS)
+        send(queue, islice(bodies, step), GROUPS, client)
         if not sent % (step * 5):
             queued = sum(one.rows for one in backends.state.batches.backlog() if one.layer == Layer.TENANT_RAW)
             backlog = backends.queue.facts().visible + backends.state.landing.backlog().rows + queued

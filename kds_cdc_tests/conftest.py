@@ -1,4 +1,3 @@
-import gc
 import os
 
 import pytest
@@ -7,6 +6,7 @@ from hypothesis.strategies import none
 
 from kds_cdc.backends import Backends
 from kds_cdc.settings import Settings
+from kds_cdc.support import interpreter
 from kds_cdc_tests.rig.isolation import isolate
 
 isolate(keep_aws=bool(os.getenv("KDS_CDC_TEST_AWS")))
@@ -18,8 +18,7 @@ def pytest_collection_finish():
     """As the commands do. The collector would otherwise walk all that the imports have made, again and again."""
     # Hypothesis's first test looks for what refers to its generator, and would not find a frozen object.
     given(none())(lambda _: None)()
-    gc.freeze()
-    gc.set_threshold(50_000)
+    interpreter.tune()
 
 
 @pytest.fixture

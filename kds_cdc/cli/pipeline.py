@@ -1,7 +1,6 @@
 """What the commands that move data share: they run as Dagster runs, and end with the same report."""
 
 import gc
-import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -17,10 +16,6 @@ if TYPE_CHECKING:
     from kds_cdc.catalog.batches import Batch, Failures, Layer, Observer
 
 _MAX_FAILURES_SHOWN = 20
-_SWITCH_SECONDS = 0.0002
-"""A thread that only hands statements to the warehouse must not wait 5 ms each time for one that runs Python."""
-_YOUNG_OBJECTS = 200_000
-"""More than a batch makes, so that the collector does not walk rows that are about to be freed."""
 
 _ADVICE = {
     "pending": "`kds-cdc run` processes them.",
@@ -42,15 +37,13 @@ def run_counted(
     `below` is the layer under which the work starts, where that is not landing. With a `label`, a terminal shows the
     count of rows so far.
     """
-    # What imports make lives until the process ends, so collections would only walk it again and again.
-    gc.disable()
+    gc.disable()  # the imports make no garbage
     from kds_cdc.catalog.batches import LAYERS, Layer
     from kds_cdc.orchestration.runs import run_here
+    from kds_cdc.support import interpreter
 
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    interpreter.tune()
     gc.enable()
-    sys.setswitchinterval(_SWITCH_SECONDS)
     rows: Counter[str] = Counter()
 
     def count(record: Observer, batches: Sequence[Batch]) -> None:

@@ -10,6 +10,7 @@ from kds_cdc.catalog.batches import TENANT_LAYERS, Failures, Layer, unobserved
 from kds_cdc.orchestration.assets import REPLAY_JOB, tenant_layers
 from kds_cdc.orchestration.liveness import PROCESS_TAG, SHARD_TAG
 from kds_cdc.orchestration.runs import TIME_LIMIT, perform
+from kds_cdc.support import interpreter
 
 OUTAGE_TAG = "kds_cdc/outage"
 
@@ -31,6 +32,8 @@ class SweepConfig(dg.Config):
 @dg.op
 def sweep_tenants(context: dg.OpExecutionContext, config: SweepConfig, backends: dg.ResourceParam[Backends]) -> None:
     from kds_cdc.scheduling.sweep import sweep
+
+    interpreter.tune()
 
     def work() -> Failures:
         try:

@@ -29,9 +29,9 @@ WORTHWHILE_BYTES = 64 << 20
 _ENVIRONMENT = {
     "POLARS_MAX_THREADS": "1",
     "MALLOC_ARENA_MAX": "1",
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:5000",
+    "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:1000",
 }
 """Each worker has one core. The allocators keep freed memory, since the next batch needs as much."""
 _open: ContextVar[Decoder | None] = ContextVar("decoder", default=None)

@@ -38,4 +38,4 @@ def test_a_tenant_that_needs_more_than_the_machine_has_fails_alone(story, monkey
     monkeypatch.setitem(STAGES, "curated", curate)
     story.land()
     assert sweep(story.backends, unobserved) == {"west": "curated: DuckDB is out of memory."}
-    assert list(dict.fromkeys(limits)) == ["305.1 MiB", "610.3 MiB", "1.0 GiB"]
+    assert list(dict.fromkeys(limits)) == ["244.1 MiB", "488.2 MiB", "976.5 MiB", "1.0 GiB"]

@@ -69,13 +69,13 @@ def _server(arguments, port, folder, environment):
         server.wait()
 
 
-def send(queue_url, bodies, groups=1):
+def send(queue_url, bodies, groups=1, client=None):
     """Send bodies (text or bytes) in order, ten to each message group in turn. Equal bodies are all delivered.
 
     SQS fills a receive from one group where it can. ministack fills it in the order sent, so with groups that
     alternate message by message, one receive would lock them all.
     """
-    client = sqs_client()
+    client = client or sqs_client()
     texts = [body.decode() if isinstance(body, bytes) else body for body in bodies]
     for start in range(0, len(texts), 10):
         entries = [

@@ -11,11 +11,12 @@ import polars as pl
 import pyarrow as pa
 import zstandard
 
-from kds_cdc.backends.objects.runs import File, Run, map_in_threads, runs_of
+from kds_cdc.backends.objects.runs import File, Run, by_size, map_in_threads, runs_of
 
 _ROWS_AT_ONCE = 4_000
 """Converting to Arrow copies the text, so it is done in pieces that stay in the processor's cache."""
-_FILES_AT_ONCE = 256
+_BYTES_AT_ONCE = 400_000
+"""Compressed. Reading copies a piece three times."""
 _END_BYTES = 8
 """The marker that ends a stream."""
 _HEADER_BYTES = 64 << 10
@@ -24,9 +25,7 @@ _HEADER_BYTES = 64 << 10
 
 def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
     """A file for each group of rows that are sorted by `by`."""
-    pieces: dict[int, list[Run]] = {}
-    for run in runs_of(rows, by):
-        pieces.setdefault(run.start // _ROWS_AT_ONCE, []).append(run)
+    pieces = by_size(runs_of(rows, by), lambda run: run.rows, _ROWS_AT_ONCE)
 
     def encode_piece(runs: list[Run]) -> list[File]:
         first, compressor = runs[0].start, zstandard.ZstdCompressor(level=1, write_checksum=True)
@@ -41,7 +40,7 @@ def encode_groups(rows: pl.DataFrame, by: Sequence[str]) -> list[File]:
             files.append(File(run.values, run.rows, compressor.compress(buffer[: sink.tell()])))
         return files
 
-    return list(chain.from_iterable(map_in_threads(encode_piece, list(pieces.values()))))
+    return list(chain.from_iterable(map_in_threads(encode_piece, pieces)))
 
 
 def encode(rows: pl.DataFrame) -> bytes:
@@ -65,8 +64,7 @@ def decode(objects: Sequence[bytes], added: pl.Schema) -> pl.DataFrame:
             parts.append(pl.DataFrame(table.combine_chunks()))
         return pl.concat([*parts, added.to_frame()], how="diagonal")
 
-    pieces = [list(objects[start : start + _FILES_AT_ONCE]) for start in range(0, len(objects), _FILES_AT_ONCE)]
-    return pl.concat(map_in_threads(decode_piece, pieces), how="diagonal").rechunk()
+    return pl.concat(map_in_threads(decode_piece, by_size(objects, len, _BYTES_AT_ONCE)), how="diagonal").rechunk()
 
 
 def _schema_message(stream: bytes) -> bytes:

@@ -1,16 +1,18 @@
 """Frames to and from Parquet objects."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from kds_cdc.backends.objects.runs import File, Run, map_in_threads, runs_of
+from kds_cdc.backends.objects import ObjectStore
+from kds_cdc.backends.objects.runs import File, Run, by_size, map_in_threads, runs_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_BYTES_AT_ONCE = 2 << 20
 _FOR_WAREHOUSES: dict[str, Any] = {
     "compression": "snappy",
     "data_page_version": "1.0",  # as Redshift's own UNLOAD writes them. PyArrow's default is now 2.0
@@ -41,3 +43,9 @@ def encode_groups(table: pa.Table, by: Sequence[str]) -> list[File]:
 
 def scan(objects: Sequence[bytes]) -> pl.LazyFrame:
     return pl.scan_parquet(list(objects))
+
+
+def read_in_pieces(store: ObjectStore, sizes: Mapping[str, int]) -> Iterator[pl.DataFrame]:
+    """The rows of files that share a schema, given with their sizes. Decoded, they take about ten times as much."""
+    for keys in by_size(sizes, sizes.__getitem__, _BYTES_AT_ONCE):
+        yield scan(store.get(keys)).collect().rechunk()

@@ -1,6 +1,6 @@
 """Cutting sorted rows into a file for each group, which is what a sweep over many tenants mostly does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -32,6 +32,16 @@ def map_in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list
     with ThreadPoolExecutor(WORKERS) as pool:
         stretches = pool.map(lambda start: list(map(function, items[start : start + step])), range(0, len(items), step))
         return list(chain.from_iterable(stretches))
+
+
+def by_size[T](items: Iterable[T], size: Callable[[T], int], cap: int) -> list[list[T]]:
+    """Consecutive pieces of about `cap` in size."""
+    pieces: dict[int, list[T]] = {}
+    total = 0
+    for item in items:
+        pieces.setdefault(total // cap, []).append(item)
+        total += size(item)
+    return list(pieces.values())
 
 
 def starts(by: Sequence[str]) -> pl.Expr:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from kds_cdc.backends.objects import ObjectStore, parquet
 
-_PIECE_ROWS = 50_000
+_PIECE_ROWS = 25_000
 _PIECE_BYTES = 64 << 20
 
 

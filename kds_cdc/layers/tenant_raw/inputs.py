@@ -23,9 +23,9 @@ from kds_cdc.support.batching import first_within, within
 MAX_OBJECTS = 5_000
 """One message group lands ten messages an object. This many make a full batch."""
 MAX_RELEASED = 50_000
-MESSAGE_OVERHEAD = 450
+MESSAGE_OVERHEAD = 520
 """What a message counts for while its body is unread, so that a flood of tiny ones cannot fill the memory."""
-PASS_BATCHES = 3
+PASS_BATCHES = 2.5
 """A pass takes this many times `batch_bytes`. Each pass writes a file for each tenant and table, so few are best."""
 
 _PARSED_AT_ONCE = 10_000
@@ -114,7 +114,7 @@ def _backfill(backends: Backends, tables: Mapping[str, list[str]]) -> Taken:
 
 def size_of(landed: Batch) -> int:
     """What it counts for against `batch_bytes` in a pass."""
-    return max(landed.bytes // PASS_BATCHES, landed.rows * MESSAGE_OVERHEAD)
+    return max(int(landed.bytes / PASS_BATCHES), landed.rows * MESSAGE_OVERHEAD)
 
 
 def again(

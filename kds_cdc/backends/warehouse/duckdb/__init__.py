@@ -26,7 +26,7 @@ _CONFIG: dict[str, Any] = {
 _WRITER_CONFIG: dict[str, Any] = _CONFIG | {
     "arrow_large_buffer_size": True,  # or the text of one fetch could not pass 2 GB
 }
-_LEAST_MEMORY_BYTES, _MEMORY_BYTES_PER_CORE = 320_000_000, 80_000_000
+_LEAST_MEMORY_BYTES, _MEMORY_BYTES_PER_CORE = 256_000_000, 80_000_000
 """Past its limit DuckDB spills to disk, but each operator must hold 2,048 rows at once, however long they are."""
 
 

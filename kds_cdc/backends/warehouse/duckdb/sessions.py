@@ -78,12 +78,10 @@ class Writer(Session):
     def copy(self, table: Table, lake: ObjectStore, files: Mapping[str, int]) -> None:
         from kds_cdc.backends.objects import parquet  # `query` starts faster without Polars
 
-        if not files:
-            return
-        rows = parquet.scan(lake.get(list(files))).collect().rechunk()
-        with self._translated():
-            # As a bare Arrow stream, the frame's text is read where it is.
-            self._connection.from_arrow(rows.__arrow_c_stream__()).insert_into(table.name)
+        for rows in parquet.read_in_pieces(lake, files):
+            with self._translated():
+                # As a bare Arrow stream, the frame's text is read where it is.
+                self._connection.from_arrow(rows.__arrow_c_stream__()).insert_into(table.name)
 
     def unload(self, select: str, lake: ObjectStore, prefix: str, partition_by: Sequence[str]) -> dict[str, int]:
         """DuckDB's own COPY would reach S3 only through an extension, and publishes files before they are whole."""

@@ -81,10 +81,11 @@ class Writer(BoundViewsSession):
         from kds_cdc.backends.objects import parquet  # `query` starts faster without Polars
         from kds_cdc.backends.warehouse.postgres import transfers
 
-        if files:
-            rows = parquet.scan(lake.get(list(files))).collect()
+        added = 0
+        for rows in parquet.read_in_pieces(lake, files):
             transfers.copy_in(self._connection, table.name, rows)
-            self._planner.note_added(table.name, rows.height)
+            added += rows.height
+        self._planner.note_added(table.name, added)
 
     def unload(self, select: str, lake: ObjectStore, prefix: str, partition_by: Sequence[str]) -> dict[str, int]:
         from kds_cdc.backends.warehouse import unloading
