@@ -10,6 +10,7 @@ import re
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
+from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
 
@@ -97,7 +98,9 @@ class Stream:
         """Staging, curated and the export must hold each of the capture's rows once per copy, in its own lane."""
         for table, wanted in _verified(self.name).items():
             copies = self.lanes * self.laps
-            assert _summary(backends, table) == Counter({row: count * copies for row, count in wanted.items()}), table
+            assert _summary(backends, table, is_daily=self.is_daily) == Counter(
+                {row: count * copies for row, count in wanted.items()}
+            ), table
         for name, key in CURATED.values():
             curated = query(backends, f"SELECT tenant_id, COUNT(*) AS n FROM curated.{name} GROUP BY tenant_id")
             files = [found.key for found in backends.lake.walk(["curated/"]) if f"/entity={name}/" in found.key]
@@ -170,7 +173,7 @@ def _verified(name):
         return {table: _summary(backends, table, copied=False) for table in tables}
 
 
-def _summary(backends, table, copied=True):
+def _summary(backends, table, copied=True, is_daily=False):
     """How often each row occurs, once its guids are reduced to what they share with the original."""
     (sample,) = query(backends, f"SELECT * FROM {table} LIMIT 1")
     skipped = ("company_id", "curated_batch_id", "curated_revision")
@@ -180,5 +183,16 @@ def _summary(backends, table, copied=True):
     key = "guid" if "guid" in sample else next(key for name, key in CURATED.values() if table == f"curated.{name}")
     own_lane = f"WHERE SUBSTRING({key}, 10, 4) = SUBSTRING(tenant_id, 10, 4)" if copied else ""
     with backends.warehouse.read("kds") as session:
-        rows = session.rows(f"SELECT {values}, COUNT(*) FROM {table} {own_lane} GROUP BY {values}")
-    return Counter({tuple(row[:-1]): row[-1] for row in rows})
+        rows = session.rows(f"SELECT {values}, SUBSTRING({key}, 15, 4), COUNT(*) FROM {table} {own_lane} GROUP BY ALL")
+    summary = Counter()
+    for *row, lap, count in rows:
+        days = int(lap, 16) if is_daily else 0
+        summary[tuple(_moved_back(table, name, value, days) for name, value in zip(names, row, strict=True))] += count
+    return summary
+
+
+def _moved_back(table, column, value, days):
+    if isinstance(value, date) and table.startswith("curated."):
+        return value - timedelta(days)
+    is_epoch = column.endswith("_time") and isinstance(value, int) and value > _FIRST_SECOND // 2
+    return value - days * 86_400 if is_epoch else value
