@@ -5,9 +5,12 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import kds_cdc
+from kds_cdc.backends.objects import parquet
 from kds_cdc.backends.objects.local import LocalStore
 from kds_cdc.catalog.batches import unobserved
 from kds_cdc.errors import UnavailableError
@@ -68,3 +71,9 @@ def test_the_manuals_hive_dataset_opens_with_ids_that_are_all_digits(backends, h
     (example,) = (code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "ds.dataset" in code)
     exec(example.replace(".kds-cdc/demo", str(home)), {})
     assert capsys.readouterr().out == "1\n"
+
+
+def test_files_for_warehouses_have_the_data_pages_that_redshift_writes_itself():
+    """Version 2 pages show in a boolean column, whose values they encode as runs."""
+    (file,) = parquet.encode_groups(pa.table({"group": ["a"], "flag": [True]}), ["group"])
+    assert "PLAIN" in pq.read_metadata(pa.BufferReader(file.data)).row_group(0).column(1).encodings
