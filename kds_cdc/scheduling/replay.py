@@ -183,7 +183,7 @@ def _queue_again(backends: Backends, lease: Lease, layer: Layer, tenant_ids: Col
         last, batch_id = batches.last_kept(layer, tenant_ids), new_batch_id()
         batches.change(list(last.values()), queued=True, rebuild=True)
         # A checkpoint in the warehouse says that the tenant has been there, so none is made up.
-        due = tenant_ids if layer in FILE_LAYERS else batches.positions(layer, tenant_ids)
+        due = tenant_ids if layer in FILE_LAYERS else backends.state.checkpoints.positions(layer, tenant_ids)
         empty = [Batch(batch_id, layer, tenant_id, rebuild=True) for tenant_id in due if tenant_id not in last]
         batches.start(empty)
         batches.finish(empty)

@@ -111,7 +111,7 @@ def in_groups(backends: Backends, layer: Layer, tenant_ids: Collection[str]) -> 
 
 def _lacking_tables(backends: Backends, tenant_ids: Collection[str], names: set[str], advice: str) -> dict[str, str]:
     found: dict[str, str] = {}
-    staged = backends.state.batches.positions(Layer.STAGING, tenant_ids)
+    staged = backends.state.checkpoints.positions(Layer.STAGING, tenant_ids)
     for database, own in backends.state.tenants.by_database(staged).items():
         try:
             lost = _lost(backends, database, own, names)

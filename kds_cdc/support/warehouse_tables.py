@@ -81,7 +81,7 @@ def fenced_job(backends: Backends, session: Session, job: Job) -> Iterator[None]
     """The fence also shows that the database has lost a tenant. Going on would export its newest rows as whole days."""
 
     def refuse_lost(newcomers: set[str]) -> None:
-        if newcomers and backends.state.batches.positions(Layer.STAGING, newcomers):
+        if newcomers and backends.state.checkpoints.positions(Layer.STAGING, newcomers):
             raise MissingObjectError(
                 f"Database {job.database} no longer has this tenant's rows. Use `kds-cdc replay --from tenant_raw`."
             )

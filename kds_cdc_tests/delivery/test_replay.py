@@ -58,12 +58,12 @@ def test_only_the_chosen_tenants_are_replayed_and_a_moved_row_does_not_come_back
 def test_a_window_replays_only_its_part_of_the_stream(story, source):
     backends = story.play().backends
     position, moment = story.position, now()
-    checkpoints = story.play().backends.state.batches.positions(STAGING, STORES)
+    checkpoints = story.play().backends.state.checkpoints.positions(STAGING, STORES)
     for window, restored in ((Window(since=moment), "west-1"), (Window(last=position), "west-0")):
         execute(backends, "UPDATE staging.kds_orders SET server_name = 'Mallory' WHERE tenant_id = 'west'")
         assert replay(backends, source, unobserved, window=window) == {}
         assert [guid for guid, name in servers(backends).items() if "west" in guid and name == "Sam"] == [restored]
-    assert backends.state.batches.positions(STAGING, STORES) == checkpoints
+    assert backends.state.checkpoints.positions(STAGING, STORES) == checkpoints
 
 
 def test_a_window_on_staging_rebuilds_the_tenants_that_were_active_in_it(story):

@@ -155,7 +155,7 @@ def test_each_batch_names_its_upstream_and_its_objects_have_the_agreed_keys(stor
         assert own == [batch for batch in seen if (batch.layer, batch.tenant_id) == (layer, "west")]
         assert [name for batch in own for name in batch.upstream_ids] == upstream
         assert backends.state.batches.latest(layer, ["west"]) == {"west": own[-1]}
-        assert backends.state.batches.positions(layer, ["west"]) == {"west": f"{BINLOG}:{last}:0"}
+        assert backends.state.checkpoints.positions(layer, ["west"]) == {"west": f"{BINLOG}:{last}:0"}
         upstream = [batch.id for batch in own]
 
     shapes = {

@@ -46,7 +46,11 @@ def test_a_transaction_commits_all_of_its_calls_or_none(state):
         state.counters.add("landed", 5)
         finished(state, RAW)
         raise ZeroDivisionError
-    assert (state.counters.get("landed"), state.batches.select(), state.batches.positions(RAW, ["a"])) == (0, [], {})
+    assert (state.counters.get("landed"), state.batches.select(), state.checkpoints.positions(RAW, ["a"])) == (
+        0,
+        [],
+        {},
+    )
 
 
 def test_a_batch_is_queued_until_the_next_layer_succeeds_with_it(state):
@@ -81,7 +85,7 @@ def test_a_checkpoint_falls_for_newer_messages_but_not_for_a_replay(state):
     steps = [(50, now(), 50), (None, now(), 50), (10, long_ago, 50), (20, long_ago + timedelta(hours=1), 50)]
     for place, landed_at, reached in [*steps, (5, now() + timedelta(seconds=1), 5)]:
         finished(state, LOAD, place=place, landed_at=landed_at)
-        assert state.batches.positions(LOAD, ["a"]) == {"a": f"at {reached}"}
+        assert state.checkpoints.positions(LOAD, ["a"]) == {"a": f"at {reached}"}
 
 
 def test_a_landing_object_counts_once_and_decisions_are_promoted_first(state):

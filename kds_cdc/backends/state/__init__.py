@@ -12,6 +12,7 @@ from kds_cdc.backends.state import tables
 from kds_cdc.backends.state.activity import Activity
 from kds_cdc.backends.state.batch_history import BatchHistory
 from kds_cdc.backends.state.batches import Batches
+from kds_cdc.backends.state.checkpoints import Checkpoints
 from kds_cdc.backends.state.columns import ColumnRegistry
 from kds_cdc.backends.state.counters import Counters
 from kds_cdc.backends.state.database import Database
@@ -47,6 +48,7 @@ class State:
         self.landing = LandingObjects(self.database, self.counters)
         self.held = Held(self.database)
         self.batches = Batches(self.database)
+        self.checkpoints = Checkpoints(self.database)
         self.history = BatchHistory(self.database)
         self.promotion_log = PromotionLog(self.database)
         self.columns = ColumnRegistry(self.database, self.counters)

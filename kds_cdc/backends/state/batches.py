@@ -1,4 +1,4 @@
-"""Each layer's batches, their links and the checkpoints. A succeeded batch is queued until the next layer takes it."""
+"""Each layer's batches and their links. A succeeded batch is queued until the next layer takes it."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, case, delete, func, insert, literal_column, select, update
 
+from kds_cdc.backends.state.checkpoints import Checkpoints
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import batches, checkpoints
 from kds_cdc.catalog.batches import Batch, Layer, Status, new_batch_id, now
@@ -45,7 +46,7 @@ class QueuedSize(NamedTuple):
 
 class Batches:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._checkpoints = database, Checkpoints(database)
 
     def start(self, started: Sequence[Batch]) -> None:
         self._database.execute(insert(batches), [vars(batch) | {"queued": False} for batch in started])
@@ -66,15 +67,14 @@ class Batches:
             database.execute(insert(batches), [vars(batch) | done | queued for batch in finished])
             if layer.upstream is not Layer.LANDING_RAW:
                 self._dequeue(finished)
-            self._checkpoint(finished, moment)
+            self._checkpoints.advance(finished, moment)
         for batch in finished:
             vars(batch).update(done)
 
     def queue_empty(self, layer: Layer, among: Collection[str] | None = None) -> None:
         """Give the next layer a reason to visit each tenant that has been through this one. It needs no lease."""
         moment, batch_id = now(), new_batch_id()
-        tenant_ids = self._database.scalars(select(checkpoints.c.tenant_id).where(checkpoints.c.layer == layer))
-        tenant_ids = [tenant_id for tenant_id in tenant_ids if among is None or tenant_id in among]
+        tenant_ids = [one for one in self._checkpoints.tenant_ids(layer) if among is None or one in among]
         empty = (Batch(batch_id, layer, tenant_id, Status.SUCCEEDED, finished_at=moment) for tenant_id in tenant_ids)
         self._database.execute(insert(batches), [vars(batch) | {"queued": True} for batch in empty])
 
@@ -86,21 +86,6 @@ class Batches:
     def call_off_rebuilds(self, layers: Collection[Layer], tenant_ids: Collection[str]) -> None:
         ending = (IS_QUEUED, batches.c.rebuild, batches.c.layer.in_(layers), *self._of(tenant_ids))
         self._database.execute(update(batches).where(*ending).values(rebuild=False))
-
-    def _checkpoint(self, finished: Sequence[Batch], moment: datetime) -> None:
-        """A replay of older messages leaves the position alone. Newer messages can lower it, as after a failover."""
-        mark, layer = checkpoints.c, finished[0].layer
-        own = self._database.among(mark.tenant_id, (batch.tenant_id for batch in finished))
-        query = select(mark.tenant_id, mark.position, mark.place, mark.landed_at).where(mark.layer == layer, own)
-        previous = {row[0]: row[1:] for row in self._database.rows(query)}
-        marks = []
-        for batch in finished:
-            position, place, landed_at = previous.get(batch.tenant_id, (None, -1, datetime.min))
-            if batch.last_place is not None and (batch.last_place >= place or batch.landed_at > landed_at):
-                position, place, landed_at = batch.last_position, batch.last_place, max(landed_at, batch.landed_at)
-            reached = {"position": position, "place": place, "landed_at": landed_at, "finished_at": moment}
-            marks.append({"tenant_id": batch.tenant_id, "layer": layer, "batch_id": batch.id, **reached})
-        self._database.upsert(checkpoints, marks)
 
     def _dequeue(self, finished: Sequence[Batch]) -> None:
         taken = {(upstream, batch.tenant_id) for batch in finished for upstream in batch.upstream_ids}
@@ -161,13 +146,6 @@ class Batches:
             .where(mark.layer == layer, self._database.among(mark.tenant_id, tenant_ids))
         )
         return {str(batch.tenant_id): batch for batch in _batches(self._database.rows(query))}
-
-    def positions(self, layer: Layer, tenant_ids: Collection[str]) -> dict[str, str | None]:
-        """The checkpoints: the source coordinates that each tenant has reached."""
-        mark = checkpoints.c
-        query = select(mark.tenant_id, mark.position).where(mark.layer == layer)
-        rows = self._database.rows(query.where(self._database.among(mark.tenant_id, tenant_ids))) if tenant_ids else []
-        return {row.tenant_id: row.position for row in rows}
 
     def kept(self, layer: Layer, tenant_ids: Collection[str], retired: str | None = None) -> list[Batch]:
         """The succeeded batches that a replay reads or, with `retired`, those that it no longer can."""

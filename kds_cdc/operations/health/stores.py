@@ -38,7 +38,7 @@ def measure(state: State, with_held_messages: Collection[str]) -> Stores:
     """Paused stores are left out, so that pausing one that has closed ends its finding."""
     labels, left_out = state.tenants.labels(), state.tenants.paused() | state.tenants.removed()
     watched = {tenant_id: label for tenant_id, label in labels.items() if tenant_id not in left_out}
-    heard = {one for one, position in state.batches.positions(Layer.TENANT_RAW, labels).items() if position}
+    heard = {one for one, position in state.checkpoints.positions(Layer.TENANT_RAW, labels).items() if position}
     never_heard = watched.keys() - heard - {*with_held_messages, *state.tenants.unannounced()} if heard else set()
     return Stores(_silent(state, watched), {tenant_id: watched[tenant_id] for tenant_id in sorted(never_heard)})
 

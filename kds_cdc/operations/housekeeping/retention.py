@@ -161,7 +161,7 @@ def _drop_history(context: TaskContext, lease: Lease, database: str, records: pl
     """Delete these RAW records' versions from the history tables. Their ids reach the warehouse in a load file."""
     backends = context.backends
     entities = {name: one for name, one in backends.catalog.entities.items() if one.history}
-    staged = backends.state.batches.positions(Layer.STAGING, lease.names)
+    staged = backends.state.checkpoints.positions(Layer.STAGING, lease.names)
     records = records.filter(pl.col("table").is_in(list(entities)), pl.col("tenant_id").is_in(list(staged)))
     if records.is_empty():
         return

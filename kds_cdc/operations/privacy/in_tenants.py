@@ -137,7 +137,7 @@ def scrub_loaded(
     tenants = {one: tenant for one, tenant in state.tenants.all().items() if one in keys}
     # Queued load files may hold the values, so they are staged first, and their rows are emptied with the rest.
     failures = advance(backends, lease, observer, [Layer.NORMALIZED_LOAD, Layer.STAGING])
-    if staged := state.batches.positions(Layer.STAGING, tenants):
+    if staged := state.checkpoints.positions(Layer.STAGING, tenants):
         with (
             migration.prepared(backends, database) as (session, existing),
             warehouse_tables.fenced(session, lease, staged),

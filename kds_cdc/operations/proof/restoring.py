@@ -87,7 +87,7 @@ def _lacking(backends: Backends, layer: Layer, tenant_ids: list[str]) -> Iterato
         rebuilding = {batch.tenant_id for batch in state.batches.queued(Layer.CURATED, tenant_ids) if batch.rebuild}
         settled = [tenant_id for tenant_id in tenant_ids if tenant_id not in rebuilding]
         yield from (str(one.tenant_id) for one in export.faults_of(backends, settled, date.min.isoformat(), Findings()))
-    elif reached := set(state.batches.positions(layer, tenant_ids)):
+    elif reached := set(state.checkpoints.positions(layer, tenant_ids)):
         lost = replay_sources.obstacles(backends, layer, reached, None)
         yield from lost
         for _, session in warehouse_rows.sessions(backends, intact := reached - lost.keys()):
