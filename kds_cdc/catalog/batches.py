@@ -51,6 +51,8 @@ def parse_time(text: str) -> datetime:
 
 
 _ID_TIME = "%Y%m%dT%H%M%S%f"
+AFTER_ANY_ID = "z"
+"""Sorts after every batch id. Appended to a prefix, it sorts after every id that has the prefix."""
 
 
 def new_batch_id() -> str:
@@ -61,6 +63,11 @@ def new_batch_id() -> str:
 def id_at(moment: datetime) -> str:
     """What the id of a batch from this moment starts with."""
     return moment.strftime(_ID_TIME)
+
+
+def end_of_day(batch_id: str) -> str:
+    """Sorts after every id of the batch's day, and before the next day's."""
+    return batch_id[: len("20260101")] + AFTER_ANY_ID
 
 
 def time_of(batch_id: str) -> datetime:

@@ -17,6 +17,10 @@ LOAD_FORMAT = "v2"
 """Version 1 has only each row's latest version, and lacks `_unseen` and the columns that order versions."""
 LANDING_SUFFIXES = (".v1.parquet", ".v2.parquet")
 """Version 1 lacks the columns `gtid`, `partial` and `parser`."""
+RAW_PREFIX = "raw/"
+LOAD_PREFIX = "load/"
+MANIFEST_PREFIX = "manifests/"
+"""For the lists of load files that Redshift's COPY reads."""
 EXPORT_PREFIX = "curated/"
 EXPORT_PARTITIONS = ("company_id", "tenant_id", "entity", "dt", "batch_id")
 POINTER_PREFIX = "current/"
@@ -26,6 +30,7 @@ ARCHIVE_PREFIX = "history/"
 EMPTY_DAYS_PREFIX = f"{POINTER_PREFIX}empty/"
 UNDELIVERED_PREFIX = "undelivered/"
 INDEX_PREFIX = "index/"
+ICEBERG_PREFIX = "iceberg/"
 FILE_LIST_SUFFIX = f".files.{FORMAT}.json"
 
 
@@ -55,7 +60,7 @@ def is_draft(key: str) -> bool:
 
 
 def raw_prefix(tenant: Tenant) -> str:
-    return f"raw/{tenant.path}/"
+    return f"{RAW_PREFIX}{tenant.path}/"
 
 
 def raw_days_prefix(tenant: Tenant) -> str:
@@ -86,12 +91,16 @@ def delivered_key(tenant: Tenant, key: str) -> str:
 
 
 def load_prefix(tenant: Tenant) -> str:
-    return f"load/{tenant.path}/"
+    return f"{LOAD_PREFIX}{tenant.path}/"
 
 
 def load_key(tenant: Tenant, entity: str, batch_id: str) -> str:
     folder = f"{load_prefix(tenant)}entity={entity}/batch_id={batch_id}/created_at={batch_id[:15]}Z"
     return f"{folder}/rows.{LOAD_FORMAT}.parquet"
+
+
+def manifest_key(batch_id: str) -> str:
+    return f"{MANIFEST_PREFIX}{batch_id}.json"
 
 
 def export_prefix(tenant: Tenant, table: str, day: str | None = None) -> str:
@@ -122,7 +131,7 @@ def file_prefixes(tenant: Tenant, table: str | None = None, day: str | None = No
 
 
 def iceberg_prefix(table: str) -> str:
-    return f"iceberg/{table}/"
+    return f"{ICEBERG_PREFIX}{table}/"
 
 
 def possible_keys(layer: Layer, tenant: Tenant, batch_id: str, entities: Collection[str]) -> list[str]:

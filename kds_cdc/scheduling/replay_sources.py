@@ -7,7 +7,7 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.state.batches import EXPIRED
 from kds_cdc.backends.state.landing import Landed
 from kds_cdc.catalog import lake
-from kds_cdc.catalog.batches import Batch, Layer, Window, id_at
+from kds_cdc.catalog.batches import AFTER_ANY_ID, Batch, Layer, Window, id_at
 from kds_cdc.debezium import order
 from kds_cdc.errors import DeniedError, InputError, StatementError
 from kds_cdc.layers.landing_raw import listing
@@ -49,7 +49,7 @@ def in_window[AnyBatch: Batch](batches: Sequence[AnyBatch], window: Window | Non
 def span(window: Window | None) -> tuple[str, str]:
     """Bounds on the window's landing ids. An id is from a moment before its messages' landing time."""
     first = id_at(max(window.since, _EARLIEST) - _HOUR) if window and window.since else ""
-    return first, id_at(max(window.until, _EARLIEST)) if window and window.until else "z"
+    return first, id_at(max(window.until, _EARLIEST)) if window and window.until else AFTER_ANY_ID
 
 
 def landed_in(backends: Backends, window: Window | None) -> Iterator[Landed]:
@@ -59,7 +59,7 @@ def landed_in(backends: Backends, window: Window | None) -> Iterator[Landed]:
 def require_state(backends: Backends) -> None:
     """The state store lists the files to replay, so one that was lost would pass the tenants off as having none."""
     landed = (found.key for found in backends.landing.walk([""]) if found.key.endswith(lake.LANDING_SUFFIXES))
-    raw, state = next(backends.lake.walk(["raw/"]), None), backends.state
+    raw, state = next(backends.lake.walk([lake.RAW_PREFIX]), None), backends.state
     # A crash can leave an object of either kind that the state store never knew of, but hardly the first of both.
     if not raw or state.history.get([lake.partition(raw.key, "batch_id")]):
         return

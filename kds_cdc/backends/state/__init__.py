@@ -24,7 +24,7 @@ from kds_cdc.backends.state.landing import LandingObjects
 from kds_cdc.backends.state.leases import Leases
 from kds_cdc.backends.state.notes import Notes
 from kds_cdc.backends.state.promotion_log import PromotionLog
-from kds_cdc.backends.state.rewrites import Rewrite, Rewrites
+from kds_cdc.backends.state.rewrites import BEFORE_ANY_HOUR, Rewrite, Rewrites
 from kds_cdc.backends.state.tenants import Tenants
 from kds_cdc.backends.state.unreported import Unreported
 from kds_cdc.catalog.batches import Layer
@@ -81,12 +81,12 @@ class State:
             self.decisions.record(landing_id, decision)
             self.held.release_messages(decision.discarded)
             if decision.action == "erase":
-                self.rewrites.request(Rewrite.LOADED_VALUES, [""])
+                self.rewrites.request(Rewrite.LOADED_VALUES, [BEFORE_ANY_HOUR])
             for tenant_id in {location.tenant_id for location in decision.removed}:
                 self.tenants.remove(tenant_id, decision.removed)
                 self.batches.remove_tenant(tenant_id)
                 self.held.release_stores([tenant_id])
-                self.rewrites.request(Rewrite.RAW_VALUES, [""])
+                self.rewrites.request(Rewrite.RAW_VALUES, [BEFORE_ANY_HOUR])
 
     def describe_tenants(self, details: Mapping[str, Details]) -> None:
         """The next sweep takes the details to the warehouse."""

@@ -13,7 +13,7 @@ from kds_cdc.backends.state.batches import REPLACED
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import archives, batches, checkpoints
 from kds_cdc.catalog import lake
-from kds_cdc.catalog.batches import Batch, Layer, Status, id_at
+from kds_cdc.catalog.batches import Batch, Layer, Status, end_of_day, id_at
 
 Link = tuple[str, str]
 """A batch id and a tenant."""
@@ -114,7 +114,7 @@ class BatchHistory:
         """The same for one day, and with all that is due of each tenant but the last."""
         if not (first := self._database.scalars(select(func.min(_batch.id)).where(*_conditions(due)))[0]):
             return {}
-        query = select(_batch.sequence, _batch.tenant_id).where(*_conditions(due), _batch.id < f"{first[:8]}z")
+        query = select(_batch.sequence, _batch.tenant_id).where(*_conditions(due), _batch.id < end_of_day(first))
         return dict(map(tuple, self._database.rows(query.order_by(_batch.tenant_id).limit(limit))))
 
     def still_due(self, due: Due, sequences: Collection[int]) -> list[Recorded]:

@@ -14,13 +14,12 @@ from sqlalchemy import ColumnElement, delete, func, insert, select, update
 from kds_cdc.backends.state.counters import Counters
 from kds_cdc.backends.state.database import Database
 from kds_cdc.backends.state.tables import counters, landing_objects
-from kds_cdc.catalog.batches import Batch, Layer, Status, time_of
+from kds_cdc.catalog.batches import AFTER_ANY_ID, Batch, Layer, Status, time_of
 from kds_cdc.catalog.messages import Origin
 
 _EXTENT = ("rows", "bytes", "counts", "first_position", "last_position", "first_place", "last_place", "landed_at")
 _landed = landing_objects.c
 _IS_PENDING = _landed.promoted_by.is_(None)
-_AFTER_ANY_ID = "z"
 
 
 @dataclass(kw_only=True)
@@ -98,12 +97,12 @@ class LandingObjects:
     def of_hour(self, hour: str) -> list[Landed]:
         return self._select(_is_in(hour))
 
-    def hours(self, first: str = "", last: str = _AFTER_ANY_ID) -> Iterator[list[Landed]]:
+    def hours(self, first: str = "", last: str = AFTER_ANY_ID) -> Iterator[list[Landed]]:
         """An hour at a time, from that of the id `first` through that of `last`. Compaction can go on meanwhile."""
-        start, ends = hour_of(first), _landed.id < last + _AFTER_ANY_ID
+        start, ends = hour_of(first), _landed.id < last + AFTER_ANY_ID
         while found := self._database.scalars(select(func.min(_landed.id)).where(_landed.id >= start, ends))[0]:
             yield self.of_hour(hour_of(found))
-            start = hour_of(found) + _AFTER_ANY_ID
+            start = hour_of(found) + AFTER_ANY_ID
 
     def get(self, ids: Collection[str]) -> list[Landed]:
         """The rows that stand for these ids, and perhaps for others too."""
@@ -176,7 +175,7 @@ class LandingObjects:
 
 
 def _is_in(hour: str) -> ColumnElement[bool]:
-    return _landed.id.between(hour, hour + _AFTER_ANY_ID)
+    return _landed.id.between(hour, hour + AFTER_ANY_ID)
 
 
 def _row(batch: Batch, origin: Origin, last_id: str | None, unreported: bool) -> dict[str, Any]:

@@ -11,14 +11,16 @@ from kds_cdc.backends.state.landing import hour_of
 from kds_cdc.backends.state.tables import rewrites
 from kds_cdc.catalog.batches import now
 
+BEFORE_ANY_HOUR = ""
+"""A request from this hour on covers all of landing."""
 _request = rewrites.c
 
 
 class Rewrite(StrEnum):
     RAW_VALUES = "raw_values"
-    """From this hour on, the raw zones have values that must go. The empty hour is before all others."""
+    """From this hour on, the raw zones have values that must go."""
     LOADED_VALUES = "loaded_values"
-    """The same, and they have also been loaded."""
+    """Like `RAW_VALUES`, for values that have also been loaded."""
     SUPERSEDED = "superseded"
     """This hour alone has messages that are past retention."""
 

@@ -15,6 +15,7 @@ from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import Listed
 from kds_cdc.backends.state.landing import Landed, hour_of
 from kds_cdc.catalog import lake
+from kds_cdc.catalog.batches import AFTER_ANY_ID
 from kds_cdc.catalog.messages import Origin
 from kds_cdc.layers.landing_raw import landing
 from kds_cdc.support import lost_objects
@@ -46,7 +47,7 @@ def folder_of(landing_id: str) -> str:
     return dirname(lake.landing_key(landing_id)) + "/"
 
 
-def hours(backends: Backends, first: str = "", last: str = "z") -> Iterator[Hour]:
+def hours(backends: Backends, first: str = "", last: str = AFTER_ANY_ID) -> Iterator[Hour]:
     """Each hour that has an object or should have one, from that of the id `first` through that of `last`."""
     registry = backends.state.landing
     listed = backends.landing.walk_from("", folder_of(first) if first else "")

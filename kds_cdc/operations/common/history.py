@@ -9,6 +9,7 @@ import polars as pl
 from kds_cdc.backends import Backends
 from kds_cdc.backends.objects import parquet
 from kds_cdc.backends.state.batch_history import Link, Recorded
+from kds_cdc.catalog.batches import AFTER_ANY_ID, end_of_day
 from kds_cdc.errors import MissingObjectError
 
 
@@ -44,7 +45,7 @@ def archived_promotions(
     backends: Backends, landing_id: str, first: str, tenant_id: str | None, *, exhaustive: bool
 ) -> list[Recorded]:
     """The archived RAW batches that took messages of a landing batch: on the day of its `first` pass, or on any."""
-    keys = backends.state.history.archive_keys_between(first, "z" if exhaustive else f"{first[:8]}z")
+    keys = backends.state.history.archive_keys_between(first, AFTER_ANY_ID if exhaustive else end_of_day(first))
     found = _read(backends, keys, pl.col("record").str.contains(f'"{landing_id}"', literal=True))
     return [batch for batch in found if tenant_id in (None, batch.tenant_id)]
 

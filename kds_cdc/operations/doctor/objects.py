@@ -14,7 +14,7 @@ from kds_cdc.operations.doctor.results import Result, Verdict, judge
 from kds_cdc.scheduling.probe import NOBODY
 
 _LAKE_PREFIXES = (
-    *("raw/", "load/", "manifests/", "iceberg/", keys.INDEX_PREFIX),
+    *(keys.RAW_PREFIX, keys.LOAD_PREFIX, keys.MANIFEST_PREFIX, keys.ICEBERG_PREFIX, keys.INDEX_PREFIX),
     *(keys.EXPORT_PREFIX, keys.POINTER_PREFIX, keys.LEDGER_PREFIX, keys.ARCHIVE_PREFIX, keys.UNDELIVERED_PREFIX),
 )
 """Each is tried, since a bucket policy may allow one prefix and deny another."""

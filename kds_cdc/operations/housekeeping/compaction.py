@@ -11,7 +11,7 @@ from kds_cdc.backends.objects import parquet
 from kds_cdc.backends.state.landing import Landed, hour_of
 from kds_cdc.backends.state.leases import PROMOTION
 from kds_cdc.catalog import lake
-from kds_cdc.catalog.batches import id_at
+from kds_cdc.catalog.batches import AFTER_ANY_ID, id_at
 from kds_cdc.errors import MissingObjectError
 from kds_cdc.layers.landing_raw import landing, listing
 from kds_cdc.layers.landing_raw.listing import Hour
@@ -33,7 +33,7 @@ def compact(context: TaskContext) -> None:
     state = context.backends.state
     if state.declarations.backfill(1):  # a backfill lists landing rows by id, and compaction replaces those rows
         return
-    unfinished = min(id_at(context.settled_by), state.landing.first_pending_id() or "z")
+    unfinished = min(id_at(context.settled_by), state.landing.first_pending_id() or AFTER_ANY_ID)
     for hour in listing.hours(context.backends, state.notes.get(_NEXT_HOUR, "")):
         drafts = [key for key, found in hour.listed.items() if lake.is_draft(key) and context.is_settled(found)]
         _delete(context, "drafts_deleted", drafts)

@@ -130,7 +130,7 @@ def _bookkeeping(context: TaskContext) -> None:
     rest = timedelta(seconds=_BOOKKEEPING_GRACES * context.backends.settings.housekeeping_grace_seconds)
     if (last := state.notes.get(_LAST_BOOKKEEPING)) and abs(now() - datetime.fromisoformat(last)) < rest:
         return
-    prefixes = [lake.LEDGER_PREFIX, lake.ARCHIVE_PREFIX, lake.INDEX_PREFIX, "manifests/"]
+    prefixes = [lake.LEDGER_PREFIX, lake.ARCHIVE_PREFIX, lake.INDEX_PREFIX, lake.MANIFEST_PREFIX]
     listed = set(_not_in_flight(context, list(store.walk(prefixes))))
     with holding(context.backends, PROMOTION):  # a pass that promotes nothing writes a ledger, and has no batch
         known = {lake.ledger_key(ledger.batch_id) for ledger in state.promotion_log.ledgers()} | state.index_files()

@@ -16,7 +16,7 @@ from kds_cdc.backends.state.leases import Lease
 from kds_cdc.backends.state.rewrites import Rewrite
 from kds_cdc.backends.warehouse import Table
 from kds_cdc.catalog import lake
-from kds_cdc.catalog.batches import Layer, Window, id_at, new_batch_id, now
+from kds_cdc.catalog.batches import AFTER_ANY_ID, Layer, Window, id_at, new_batch_id, now
 from kds_cdc.catalog.column_types import BIGINT, IDENTIFIER
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.debezium import order
@@ -51,7 +51,7 @@ def drop_superseded(context: TaskContext) -> None:
     backends, state, days = context.backends, context.backends.state, context.backends.settings.raw_days
     if days is None or state.declarations.backfill(1) or state.declarations.digest() != backends.catalog.digest:
         return
-    horizon = min(id_at(days_ago(days)), state.landing.first_pending_id() or "z")
+    horizon = min(id_at(days_ago(days)), state.landing.first_pending_id() or AFTER_ANY_ID)
     start, asked_by = state.notes.get(RETAINED_FROM, ""), now() - timedelta(days=days)
     again = {hour: at for hour, at in state.rewrites.requested(Rewrite.SUPERSEDED).items() if at <= asked_by}
     for day, own in groupby(again, lambda hour: hour[:8]):

@@ -16,9 +16,9 @@ import msgspec
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.landing import hour_of
 from kds_cdc.backends.state.leases import PROMOTION, Lease
-from kds_cdc.backends.state.rewrites import Rewrite
+from kds_cdc.backends.state.rewrites import BEFORE_ANY_HOUR, Rewrite
 from kds_cdc.catalog import lake
-from kds_cdc.catalog.batches import Failures, Observer, id_at, now
+from kds_cdc.catalog.batches import AFTER_ANY_ID, Failures, Observer, id_at, now
 from kds_cdc.catalog.messages import Origin
 from kds_cdc.errors import KdsError, describe
 from kds_cdc.layers.landing_raw import listing
@@ -81,7 +81,9 @@ class Completion:
             return {}
         promotion.promote(self._backends, self._observer)
         self._retry_damaged_objects()
-        starts_over = state.notes.get(_NEXT_HOUR) is None or "" in state.rewrites.requested(Rewrite.LOADED_VALUES)
+        starts_over = state.notes.get(_NEXT_HOUR) is None or BEFORE_ANY_HOUR in state.rewrites.requested(
+            Rewrite.LOADED_VALUES
+        )
         if starts_over and not found and state.decisions.erased():
             found = self._search_again()
         for round_ in range(_ROUNDS):
@@ -106,7 +108,7 @@ class Completion:
         """If a damaged landing object can be read again, scrub all of landing again: it may name any row."""
         zone, noted = Zone.landing(self._backends), self._state.notes.get(_DAMAGED, [])
         if sum(1 for key in noted for _ in zone.pieces([(key, 0)])):
-            self._state.rewrites.request(Rewrite.LOADED_VALUES, [""])
+            self._state.rewrites.request(Rewrite.LOADED_VALUES, [BEFORE_ANY_HOUR])
         if noted:
             self._state.notes.put(_DAMAGED, zone.damaged)
 
@@ -115,7 +117,7 @@ class Completion:
         found = search.linked(self._backends, self._state.decisions.erased())
         with self._state.transaction():
             self._state.decisions.erase({label(entity): keys for entity, keys in found.rows.items()})
-            self._state.rewrites.request(Rewrite.LOADED_VALUES, [""])
+            self._state.rewrites.request(Rewrite.LOADED_VALUES, [BEFORE_ANY_HOUR])
         self._scrub_mentions(found)
         return found
 
@@ -128,10 +130,10 @@ class Completion:
     def _scrub_landing(self, found: search.Found | None) -> None:
         backends, state = self._backends, self._state
         requests = {task: state.rewrites.requested(task) for task in _REQUESTS}
-        first = min(state.notes.get(_NEXT_HOUR, ""), *(min(own, default="z") for own in requests.values()))
+        first = min(state.notes.get(_NEXT_HOUR, ""), *(min(own, default=AFTER_ANY_ID) for own in requests.values()))
         # The next run starts early enough to see objects still being written, and messages that have no store yet.
         started = now()
-        pending = state.landing.first_pending_id() or "z"
+        pending = state.landing.first_pending_id() or AFTER_ANY_ID
         settled = started - timedelta(seconds=backends.settings.housekeeping_grace_seconds)
         hours = listing.hours(backends, first)
         scrubbed = Scrubber(backends, found).scrub(self._lease, hours, all_old_versions=any(requests.values()))

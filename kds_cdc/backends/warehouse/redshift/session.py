@@ -12,6 +12,7 @@ from kds_cdc.backends.warehouse.redshift.unloaded import unloaded_files
 from kds_cdc.backends.warehouse.redshift.views import Views
 from kds_cdc.catalog.batches import new_batch_id
 from kds_cdc.catalog.column_types import ColumnType, Kind
+from kds_cdc.catalog.lake import manifest_key
 from kds_cdc.errors import InputError, KdsError, StatementError
 
 MAX_TEXT_BYTES = 65_535
@@ -57,7 +58,7 @@ class RedshiftSession(BoundViewsSession):
             {"url": _s3_url(lake, key), "mandatory": True, "meta": {"content_length": size}}
             for key, size in files.items()
         ]
-        manifest = f"manifests/{new_batch_id()}.json"
+        manifest = manifest_key(new_batch_id())
         lake.put({manifest: json.dumps({"entries": entries}).encode()})
         try:
             source = self.literal(lake.url(manifest))

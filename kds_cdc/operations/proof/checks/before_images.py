@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from kds_cdc.backends import Backends
-from kds_cdc.catalog.batches import id_at, now
+from kds_cdc.catalog.batches import AFTER_ANY_ID, id_at, now
 from kds_cdc.debezium.events import BODY, CREATE, DELETE
 from kds_cdc.debezium.order import ORDER_COLUMNS
 from kds_cdc.layers.tenant_raw.going_back import RETAINED_FROM
@@ -114,6 +114,6 @@ def _by_row(pieces: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame
 def _whole_from(backends: Backends) -> str:
     """The landing id from which retention has deleted nothing."""
     if hour := backends.state.notes.get(RETAINED_FROM, ""):
-        return f"{hour}z"
+        return f"{hour}{AFTER_ANY_ID}"
     days = backends.settings.raw_days  # a state store that was rebuilt has no note of how far retention had got
     return "" if days is None else id_at(now() - timedelta(days=days))

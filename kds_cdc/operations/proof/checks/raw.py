@@ -8,7 +8,7 @@ import polars as pl
 
 from kds_cdc.backends import Backends
 from kds_cdc.backends.state.landing import hour_of
-from kds_cdc.catalog.batches import Batch, Window
+from kds_cdc.catalog.batches import AFTER_ANY_ID, Batch, Window
 from kds_cdc.catalog.tenants import Tenant
 from kds_cdc.errors import ObjectsDeniedError
 from kds_cdc.layers.landing_raw import listing
@@ -48,7 +48,7 @@ def files_are_erased(backends: Backends, since: datetime | None) -> Findings:
     state, found = backends.state, Findings()
     if not (state.decisions.erased() or state.tenants.removed()):
         return found
-    first, is_due = span(Window(since))[0], pl.col("landing_id") < state.notes.get(CHECKED_THROUGH, "z")
+    first, is_due = span(Window(since))[0], pl.col("landing_id") < state.notes.get(CHECKED_THROUGH, AFTER_ANY_ID)
     scrubber = Scrubber(backends)
     for piece, changed in chain.from_iterable(map(scrubber.changes, listing.hours(backends, first))):
         found.checked += piece.height
