@@ -36,8 +36,7 @@ class ColumnRules:
         if rules.hashed and not key:
             raise ValueError("hashed_columns needs hash_key")
         for table, column in rules.dropped | rules.hashed:
-            entity = entities[table]
-            if column in entity.guid_columns | entity.numbers | {entity.created_column}:
+            if column in entities[table].essential_columns:
                 raise ValueError(f"{table}.{column} cannot be dropped or hashed: the pipeline computes with it")
         return rules
 

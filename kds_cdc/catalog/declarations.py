@@ -83,8 +83,7 @@ def _amended(entity: Entity, declaration: Declaration) -> Entity:
         given.setdefault("store_column", None)
     impersonal = None if entity.impersonal is None else entity.impersonal - personal
     amended = replace(entity, **given, personal=entity.personal | personal, impersonal=impersonal)
-    needed = amended.guid_columns | amended.numbers | {amended.created_column}
-    if clashes := personal & needed:
+    if clashes := personal & amended.essential_columns:
         raise _fault(entity.name, f"{min(clashes)} cannot be personal, because the pipeline computes with it")
     if amended.soft_delete_column in amended.guid_columns:
         raise _fault(entity.name, f"{amended.soft_delete_column} cannot both mark a delete and identify a row")

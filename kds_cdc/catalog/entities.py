@@ -94,6 +94,11 @@ class Entity:
         read = (name for name, reading in self.reads.items() if reading is not Reading.TEXT)
         return frozenset(filter(None, (self.soft_delete_column, *read)))
 
+    @property
+    def essential_columns(self) -> frozenset[str]:
+        """Columns that the pipeline computes with, and that therefore cannot be dropped, hashed or erased."""
+        return self.guid_columns | self.numbers | frozenset(filter(None, [self.created_column]))
+
     @cached_property
     def parser(self) -> int:
         """A checksum of the settings that its messages are parsed by. Landing stores it with each message."""

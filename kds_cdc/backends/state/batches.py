@@ -59,9 +59,8 @@ class Batches:
         done = {"status": Status.SUCCEEDED, "finished_at": moment}
         with database.transaction():
             tenant_ids = database.among(batches.c.tenant_id, (batch.tenant_id for batch in finished))
-            if database.execute(delete(batches).where(batches.c.id == finished[0].id, tenant_ids, IS_RUNNING)) != len(
-                finished
-            ):
+            running = delete(batches).where(batches.c.id == finished[0].id, tenant_ids, IS_RUNNING)
+            if database.execute(running) != len(finished):
                 raise ConflictError("Another worker has given this batch up as abandoned.")
             queued = {"queued": bool(layer.below), "unreported": True}
             database.execute(insert(batches), [vars(batch) | done | queued for batch in finished])
@@ -99,14 +98,14 @@ class Batches:
     def fail_running(self, layers: Collection[Layer], tenant_ids: Collection[str] | None, error: str) -> list[Batch]:
         """Call with their lease. A batch whose commit went through, though it reported an error, stays as it is."""
         running = (IS_RUNNING, batches.c.layer.in_(layers), *self._of(tenant_ids))
-        if not self._database.rows(select(batches.c.id).where(*running).limit(1)):
+        if not self._database.has_rows(select(batches.c.id).where(*running)):
             return []
         failing = update(batches).where(*running).values(status=Status.FAILED, error=error, finished_at=now())
         with self._database.transaction():
             return _batches(self._database.rows(failing.returning(*_COLUMNS)))
 
     def has_running(self, layer: Layer) -> bool:
-        return bool(self._database.rows(select(batches.c.id).where(IS_RUNNING, batches.c.layer == layer).limit(1)))
+        return self._database.has_rows(select(batches.c.id).where(IS_RUNNING, batches.c.layer == layer))
 
     def running(self) -> dict[str, datetime]:
         """When each running batch started, by its id."""
@@ -115,7 +114,7 @@ class Batches:
 
     def has_succeeded(self, batch_id: str) -> bool:
         query = select(batches.c.id).where(batches.c.id == batch_id, batches.c.status == Status.SUCCEEDED)
-        return bool(self._database.rows(query.limit(1)))
+        return self._database.has_rows(query)
 
     def queued(self, layer: Layer, tenant_ids: Collection[str]) -> list[Batch]:
         return self.select(IS_QUEUED, batches.c.layer == layer, *self._of(tenant_ids))
@@ -195,17 +194,11 @@ class Batches:
         self._database.execute(update(batches).where(*replaced).values(queued=False))
 
     def change(self, changed: Sequence[Batch], **values: object) -> None:
-        keys = [{"_id": batch.id, "_tenant_id": batch.tenant_id} for batch in changed]
-        self._database.execute(update(batches).where(*_IS_BATCH).values(**values), keys)
+        self._database.execute(update(batches).where(*_IS_BATCH).values(**values), list(map(_identity, changed)))
 
     def rename_objects(self, changed: Sequence[Batch], rename: Callable[[str], str]) -> None:
         renamed = [
-            {
-                "_id": one.id,
-                "_tenant_id": one.tenant_id,
-                "objects": {rename(key): size for key, size in one.objects.items()},
-            }
-            for one in changed
+            _identity(one) | {"objects": {rename(key): size for key, size in one.objects.items()}} for one in changed
         ]
         self._database.execute(update(batches).where(*_IS_BATCH), renamed)
 
@@ -225,6 +218,11 @@ class Batches:
 
     def _of(self, tenant_ids: Collection[str] | None) -> tuple[ColumnElement[bool], ...]:
         return () if tenant_ids is None else (self._database.among(batches.c.tenant_id, tenant_ids),)
+
+
+def _identity(batch: Batch) -> dict[str, Any]:
+    """The parameters of `_IS_BATCH`."""
+    return {"_id": batch.id, "_tenant_id": batch.tenant_id}
 
 
 def _batches(rows: Sequence[Sequence[Any]]) -> list[Batch]:

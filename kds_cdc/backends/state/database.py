@@ -17,6 +17,7 @@ from sqlalchemy import (
     Connection,
     Executable,
     Row,
+    Select,
     Table,
     any_,
     create_engine,
@@ -57,6 +58,8 @@ _POSTGRESQL_ARGUMENTS = {
 }
 _VALUES_AT_ONCE = 2_000
 _MIGRATION_LOCK = 0x6B6473
+"""The key of a PostgreSQL advisory lock: "kds" in ASCII."""
+_ALEMBIC = threading.Lock()
 
 
 class Database:
@@ -128,6 +131,9 @@ class Database:
 
     def scalars(self, query: Executable) -> list[Any]:
         return [row[0] for row in self.rows(query)]
+
+    def has_rows(self, query: Select[*tuple[Any, ...]]) -> bool:
+        return bool(self.rows(query.limit(1)))
 
     def execute(self, statement: Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> int:
         """Run a statement, once for each of `rows` if they are given. Returns how many rows it changed."""
@@ -209,9 +215,6 @@ class Database:
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
             connection.commit()
-
-
-_ALEMBIC = threading.Lock()
 
 
 def _as_stored(column: pl.Series) -> pl.Series:

@@ -174,7 +174,7 @@ class Held:
         self._release(*is_row, _AWAITS_ROUTE, held.c.cause != spared_cause)
 
     def has_overdue(self, before: datetime) -> bool:
-        return bool(self._database.rows(select(held.c.landing_id).where(*_overdue(before)).limit(1)))
+        return self._database.has_rows(select(held.c.landing_id).where(*_overdue(before)))
 
     def quarantine_overdue(self, before: datetime) -> None:
         self._database.execute(update(held).where(*_overdue(before)).values(outcome=Outcome.QUARANTINED.value))

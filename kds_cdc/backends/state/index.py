@@ -119,7 +119,7 @@ class Index:
         return self._frame(select(former_claims).where(matches))
 
     def has_former_claims(self) -> bool:
-        return bool(self._database.rows(select(former_claims).limit(1)))
+        return self._database.has_rows(select(former_claims))
 
     def add_former_claims(self, frame: pl.DataFrame) -> None:
         self._database.upsert(former_claims, frame.to_dicts(), replace=False)

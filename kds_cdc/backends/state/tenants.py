@@ -124,15 +124,19 @@ class Tenants:
         """The stores that have been removed for good."""
         return set(self._database.scalars(select(removed_stores.c.tenant_id)))
 
+    def locations(self, tenant_id: str) -> list[Tenant]:
+        """The store, once for each company and database that may hold its data. The registered one comes first."""
+        known = [*self.all().values(), *self.unfinished_moves(), *self.unfinished_removals()]
+        return [one for one in dict.fromkeys(known) if one.tenant_id == tenant_id]
+
     def remove(self, tenant_id: str, locations: Iterable[Tenant]) -> None:
         """Take a store out of the mapping for good, and record the places that must be emptied of it."""
         with self._database.transaction():
-            known = [*locations, *self.all().values(), *self.unfinished_moves(), *self.unfinished_removals()]
-            own = [asdict(one) for one in dict.fromkeys(known) if one.tenant_id == tenant_id]
+            given = (one for one in locations if one.tenant_id == tenant_id)
+            own = [asdict(one) for one in dict.fromkeys([*given, *self.locations(tenant_id)])]
             self._database.upsert(removed_stores, [{"tenant_id": tenant_id, "locations": own}])
-            for table in (tenants, moves, order_hours):
-                store = table.c.store if table is order_hours else table.c.tenant_id
-                self._database.execute(delete(table).where(store == tenant_id))
+            for store in (tenants.c.tenant_id, moves.c.tenant_id, order_hours.c.store):
+                self._database.execute(delete(store.table).where(store == tenant_id))
 
     def unfinished_removals(self) -> list[Tenant]:
         """Each removed store, once for each place that may still hold its data."""

@@ -29,8 +29,7 @@ def plan(backends: Backends, store: str) -> Plan:
     """A store that is already removed can be named again, by its id, to finish what was interrupted."""
     tenants = backends.state.tenants
     tenant_id = store.lower() if store.lower() in tenants.removed() else tenants.known([store])[0]
-    everywhere = [*tenants.all().values(), *tenants.unfinished_moves(), *tenants.unfinished_removals()]
-    own = [one for one in dict.fromkeys(everywhere) if one.tenant_id == tenant_id]
+    own = tenants.locations(tenant_id)
     objects = size = 0
     for prefix in dict.fromkeys(prefix for one in own for prefix in locations.prefixes(one)):
         for found in backends.lake.walk([prefix]):
