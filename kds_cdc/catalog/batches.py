@@ -98,7 +98,7 @@ class Batch:
     """The lowest and highest source coordinates, as `file:pos:row`."""
     first_place: int | None = None
     last_place: int | None = None
-    """The same as integers that compare."""
+    """`first_position` and `last_position` as integers, which compare in source order."""
     rebuild: bool = False
     """Ends a replay of the whole tenant: each layer that it reaches drops what the replay did not restore."""
     landed_at: datetime = field(default_factory=now)

@@ -33,7 +33,7 @@ class CuratedTable:
     entity: Entity
     grain: str
     columns: Mapping[str, Described] = field(hash=False)
-    """Its own, which come before any that it carries."""
+    """The columns that its SQL computes. They come before the `carried` ones."""
     key: str
     """The column that holds the source row's key."""
     day_column: str

@@ -25,4 +25,4 @@ class Decision(msgspec.Struct, kw_only=True):
     removed: list[Tenant] = []
     """Stores that are removed for good, each with every company and database that may hold its data."""
     erased: list[str] = []
-    """The same in records of the first release: the guids of customers and of their orders, in one list."""
+    """What records of the first release have in place of `erased_rows`: the guids of customers and their orders."""

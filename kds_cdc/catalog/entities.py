@@ -36,7 +36,7 @@ class Entity:
     key: tuple[str, ...] = ("guid",)
     store_column: str | None = None
     parent: str | None = None
-    """The entity whose tenant this one shares. It comes before `store_column`, which stays behind in a move."""
+    """The entity whose tenant this one shares. It overrides `store_column`, which is stale once the parent moves."""
     parent_key: tuple[str, ...] = ()
     """The columns that hold the parent's key."""
     bump_column: str | None = None
@@ -67,7 +67,7 @@ class Entity:
 
     @property
     def staged_tables(self) -> tuple[str, ...]:
-        """Those that load files fill."""
+        """The warehouse tables that its load files fill."""
         return (self.staging_table, self.versions_table) if self.history else (self.staging_table,)
 
     @property
@@ -120,4 +120,4 @@ class Entity:
 
 
 NO_ENTITY = _PARSER
-"""In place of `Entity.parser`, for any other message."""
+"""What landing stores in place of `Entity.parser` for a message that belongs to no entity."""

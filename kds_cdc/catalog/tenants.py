@@ -72,7 +72,7 @@ class TemplateDatabases:
                 self._occupants[tenant.database].append(tenant)
 
     def claim(self, tenant: Tenant) -> None:
-        """For a tenant whose database the template has named. Raises `InputError` if it is other ids' database."""
+        """For a tenant whose database the template has named. Raises `InputError` if other ids give that name too."""
         occupants = self._occupants[tenant.database]
         is_own = any(self._ids(one) == self._ids(tenant) for one in occupants)
         if not is_own and (others := [one for one in occupants if one.tenant_id != tenant.tenant_id]):
@@ -85,7 +85,7 @@ class TemplateDatabases:
         occupants.append(tenant)
 
     def _ids(self, tenant: Tenant) -> list[str]:
-        """Those that the template uses."""
+        """The tenant's ids that the template uses."""
         return [getattr(tenant, name) for name in ("tenant_id", "company_id") if f"{{{name}}}" in self._template]
 
 

@@ -11,7 +11,7 @@ from kds_cdc.backends.state.notes import Notes
 from kds_cdc.backends.state.tables import held, order_hours, tenants
 
 HABIT_DAYS = 35
-"""Kept before each store's own last order, so that one that stays silent is not forgotten."""
+"""How many days of counts are kept. They run back from each store's last order, so a silent store keeps its counts."""
 _PRESENT = "newest_change_hour"
 _HELD_READ = 10_000
 _STORE, _HOUR = order_hours.c.store, order_hours.c.hour
@@ -45,7 +45,7 @@ class Activity:
         return int(self._notes.get(_PRESENT, 0))
 
     def advance(self, hour: int) -> None:
-        """The present goes back only from the future, where a source with a wrong clock has put it."""
+        """Raise `present` to this hour. It is lowered only if a source with a wrong clock has put it in the future."""
         if hour != (present := self.present()) and (hour > present or present > _wall_clock_hour() + 1):
             self._notes.put(_PRESENT, hour)
 
@@ -62,7 +62,7 @@ class Activity:
         )
 
     def stores_held(self, outcome: str, cause: str) -> list[str]:
-        """The stores that such held messages name. Only the oldest are read, so that a flood takes no longer."""
+        """The stores named by held messages of this outcome and cause. Only the oldest are read, to bound the time."""
         alike = held.c.counted == true(), held.c.outcome == outcome, held.c.cause == cause
         store = select(held.c.store).where(*alike).order_by(held.c.held_since).limit(_HELD_READ).subquery().c.store
         return sorted(self._database.scalars(select(store).where(store.is_not(None)).distinct()))

@@ -87,7 +87,7 @@ class BatchHistory:
         return self._select(*later, *bounds, _IS_RAW, names_it), not ends
 
     def failed_promotions(self, finished_by: datetime) -> list[Recorded]:
-        """Those that are not retired, and so may still have files."""
+        """The failed tenant RAW batches that are not retired, and so may still have files."""
         return self._select(
             text(tables.HAS_FAILED), _IS_RAW, _batch.retired.is_(None), _batch.finished_at <= finished_by
         )
@@ -111,7 +111,7 @@ class BatchHistory:
         return {row.sequence: row.tenant_id for row in self._database.rows(query)}
 
     def oldest_due_day(self, due: Due, limit: int) -> dict[int, str]:
-        """The same for one day, and with all that is due of each tenant but the last."""
+        """Like `oldest_due`, for the oldest day alone. It goes by tenant, so `limit` cuts only the last one short."""
         if not (first := self._database.scalars(select(func.min(_batch.id)).where(*_conditions(due)))[0]):
             return {}
         query = select(_batch.sequence, _batch.tenant_id).where(*_conditions(due), _batch.id < end_of_day(first))

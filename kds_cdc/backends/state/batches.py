@@ -15,6 +15,7 @@ from kds_cdc.errors import ConflictError
 
 REPLACED = "replaced"
 EXPIRED = "expired"
+"""Why a batch is `retired`: a replay has written its rows again, or housekeeping has deleted its files."""
 BATCH_OVERHEAD = 5_000
 """Roughly the bytes that a `Batch` takes in memory."""
 
@@ -30,7 +31,7 @@ _COLUMNS = [batches.c[field.name] for field in fields(Batch)]
 class Queued(NamedTuple):
     tenant_id: str
     layer: str
-    """The layer that holds the batches. The one after it is behind."""
+    """The layer that made the batches. The next layer has yet to take them."""
     rows: int
     landed_at: datetime
     finished_at: datetime
@@ -39,7 +40,7 @@ class Queued(NamedTuple):
 class QueuedSize(NamedTuple):
     rows: int
     bytes: int
-    """With what the batches themselves take in memory."""
+    """Includes what the batches themselves take in memory."""
     raw_bytes: int
     """Of tenant RAW alone, which is still to be decoded."""
 
@@ -96,7 +97,7 @@ class Batches:
         self._database.execute(update(batches).where(chosen).values(queued=False, consumed_by=finished[0].id))
 
     def fail_running(self, layers: Collection[Layer], tenant_ids: Collection[str] | None, error: str) -> list[Batch]:
-        """Call with their lease. A batch whose commit went through, though it reported an error, stays as it is."""
+        """Call with the tenants' lease. A batch whose commit went through despite an error stays as it is."""
         running = (IS_RUNNING, batches.c.layer.in_(layers), *self._of(tenant_ids))
         if not self._database.has_rows(select(batches.c.id).where(*running)):
             return []
@@ -110,7 +111,8 @@ class Batches:
     def running(self) -> dict[str, datetime]:
         """When each running batch started, by its id."""
         query = select(batches.c.id, batches.c.started_at).where(IS_RUNNING)
-        return dict(sorted(map(tuple, self._database.rows(query)), reverse=True))  # its earliest share's time stays
+        # An id has a row for each tenant. In reverse order, the earliest time is the one that the dict keeps.
+        return dict(sorted(map(tuple, self._database.rows(query)), reverse=True))
 
     def has_succeeded(self, batch_id: str) -> bool:
         query = select(batches.c.id).where(batches.c.id == batch_id, batches.c.status == Status.SUCCEEDED)
@@ -162,7 +164,7 @@ class Batches:
         return self._database.scalars(select(func.max(batches.c.sequence)))[0] or 0
 
     def retire_raw(self, tenant_ids: Collection[str], through: int, landed_after: datetime) -> None:
-        """Mark the RAW batches up to a sequence number as replaced, but for those with older messages than a time."""
+        """Mark the RAW batches up to a sequence number as replaced, if all their messages landed after a time."""
         chosen = (batches.c.sequence <= through, batches.c.landed_at > landed_after)
         replaced = update(batches).where(*self._kept(Layer.TENANT_RAW, tenant_ids), *chosen).values(retired=REPLACED)
         self._database.execute(replaced)

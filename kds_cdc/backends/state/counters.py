@@ -15,7 +15,7 @@ _OF_ROWS = (Outcome.PROMOTED.value, Outcome.DUPLICATE.value)
 
 
 class Counters:
-    """Changing one locks it until the transaction ends."""
+    """Changing a counter locks it until the transaction ends."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

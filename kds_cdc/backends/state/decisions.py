@@ -39,7 +39,7 @@ class Decisions:
         return [row._asdict() for row in self._database.rows(query)]
 
     def erase(self, keys: Mapping[str, Collection[str]]) -> None:
-        """`keys` has each table's under its label."""
+        """Record rows as erased. `keys` has the row keys of each table under the table's label."""
         rows = [{"label": label, "key": key} for label, own in keys.items() for key in own]
         self._database.upsert(erased_rows, rows, replace=False)
 

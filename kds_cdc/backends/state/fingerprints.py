@@ -45,7 +45,7 @@ class Fingerprints:
         return sorted(map(Run._make, self._database.rows(select(fingerprint_runs))))
 
     def segments(self, guids: pl.Series) -> set[int]:
-        """Those that mention one of the guids, and very seldom another."""
+        """The segments that mention one of the guids. A hash collision, which is rare, adds one that does not."""
         found, runs = set[int](), self.runs()
         for start in range(0, guids.len() if runs else 0, _SEARCHED_AT_ONCE):
             wanted = _entries(guids.slice(start, _SEARCHED_AT_ONCE), 0)
@@ -88,11 +88,11 @@ class Fingerprints:
             self._database.execute(insert(fingerprint_runs), [new._asdict()])
 
     def delete_unused_pages(self) -> None:
-        """Those of replaced runs, and of a merge that was interrupted."""
+        """Delete the pages of replaced runs, and of a merge that was interrupted."""
         ids = [run.id for run in self.runs()]
         for before, after in zip([0, *ids], [*ids, 1 << 26], strict=True):
-            has_come = exists().where(fingerprint_runs.c.id > before, fingerprint_runs.c.id < after)
-            unused = select(_page.id).where(_is_between(before + 1, after), ~has_come)
+            has_new_run = exists().where(fingerprint_runs.c.id > before, fingerprint_runs.c.id < after)
+            unused = select(_page.id).where(_is_between(before + 1, after), ~has_new_run)
             some = _page.id.in_(unused.limit(_SEARCHED_AT_ONCE).correlate(None))
             while self._database.execute(delete(fingerprint_pages).where(some)):
                 pass

@@ -76,7 +76,7 @@ class HeldFilter:
     landed_since: datetime | None = None
     landed_until: datetime | None = None
     held_since: datetime | None = None
-    """Exactly this time, which a redrive gives all of its messages."""
+    """Matches this exact time. A redrive gives all its messages one time, by which they can be found again."""
 
 
 class Held:
@@ -144,7 +144,7 @@ class Held:
         return set(map(tuple, self._database.rows(query)))
 
     def awaiting_route(self, keys: Collection[str]) -> set[tuple[str, str]]:
-        """The table and key of those rows that have a sound message held."""
+        """The table and key of each of these rows that has a message held only for lack of a tenant."""
         query = select(held.c.table, held.c.key).where(self._database.among(held.c.key, keys), _AWAITS_ROUTE)
         return set(map(tuple, self._database.rows(query))) if keys else set()
 

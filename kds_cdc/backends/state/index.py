@@ -41,11 +41,11 @@ LATEST = pl.Schema({"id": pl.Int64(), "table": pl.String(), **RECORD})
 _PACKED_AT_ONCE = 8_000
 _STORED = select(latest_versions.c.id, latest_versions.c.table, latest_versions.c.record)
 _END = "\0"
-"""No text that promotion handles has one."""
+"""Ends a CSV record. No text that promotion handles has a NUL."""
 
 
 def _hashes(guids: pl.Series) -> pl.Series:
-    """The same in every release and on every machine, which Polars' own hash is not."""
+    """The hashes are stored, and Polars' own hash can differ between releases and machines."""
     values = [None if guid is None else xxh32_intdigest(guid) for guid in guids.cast(pl.Binary).to_list()]
     return pl.Series(values, dtype=pl.Int64) - (1 << 31)
 
@@ -70,7 +70,7 @@ class Index:
         if not (files := self.archive.find(table, column, sought)):
             return recent
         archived = pl.concat(files).unique("key", keep="first").select(LATEST.names())
-        if column != "key":  # a newer version may name another
+        if column != "key":  # a row's newer version may name another parent or bump
             newest = self.latest(table, "key", archived["key"])
             archived = newest.filter(pl.col("id") < 0, pl.col(column).is_in(guids.implode()))
         return pl.concat([recent, archived.join(recent, on="key", how="anti")])
@@ -80,7 +80,7 @@ class Index:
         return self._latest(table, _STORED.where(matches)).filter(pl.col(column).is_in(guids.implode()))
 
     def written_first(self, limit: int) -> pl.DataFrame:
-        """Of all tables, those that have gone unchanged for longest. Each write gives a row a new id."""
+        """The latest versions, of any table, that have gone unchanged for longest. Each write gives a new id."""
         return self._latest(None, _STORED.order_by(latest_versions.c.id).limit(limit))
 
     def restore(self, table: str) -> bool:
@@ -94,13 +94,13 @@ class Index:
         return True
 
     def latest_after(self, table: str, after_id: int, limit: int) -> pl.DataFrame:
-        """It leaves archived rows out: `restore` them first."""
+        """The table's next latest versions, in the order of their ids. Archived rows are left out until `restore`."""
         return self._latest(
             table, _STORED.where(latest_versions.c.id > after_id).order_by(latest_versions.c.id).limit(limit)
         )
 
     def put_latest(self, frame: pl.DataFrame) -> None:
-        """Those with an `id` replace the stored latest version."""
+        """A row that has an `id` replaces the stored version with that id."""
         with self._database.transaction():
             for table in frame["table"].unique().sort():
                 rows = frame.filter(table=table)
@@ -125,7 +125,7 @@ class Index:
         self._database.upsert(former_claims, frame.to_dicts(), replace=False)
 
     def truncations(self) -> pl.DataFrame:
-        """Each table's, oldest first."""
+        """Each table's TRUNCATE events, oldest first."""
         return self._frame(select(truncations).order_by(truncations.c.id)).drop("id").with_columns(baseline=False)
 
     def put_truncations(self, frame: pl.DataFrame) -> None:
@@ -147,7 +147,7 @@ class Index:
         self._replace(epochs, frame.with_row_index("id"))
 
     def ledgers(self, first_place: int, last_place: int) -> pl.DataFrame:
-        """Those whose coordinate range overlaps the given one."""
+        """The ledgers whose coordinate range overlaps the given one."""
         overlaps = (ledgers.c.last_place >= first_place, ledgers.c.first_place <= last_place)
         return self._frame(select(ledgers).where(*overlaps))
 

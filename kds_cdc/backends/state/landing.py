@@ -36,7 +36,7 @@ class Landed(Batch):
 
     @classmethod
     def joined(cls, parts: Sequence[Landed], objects: dict[str, int]) -> Landed:
-        """One for several of one origin, given in order."""
+        """One row that stands for all the parts, which have one origin and are given in order."""
         batch = Batch.following(parts, parts[0].id, Layer.LANDING_RAW)
         batch.status, batch.upstream_ids, batch.objects = Status.SUCCEEDED, [], objects
         for part in parts:
@@ -52,7 +52,7 @@ class Backlog(NamedTuple):
 
 
 def hour_of(landing_id: str) -> str:
-    """What the ids of one hour start with. Compaction joins no others."""
+    """What the ids of one hour start with. Compaction never joins objects of different hours."""
     return landing_id[: len("20260101T00")]
 
 
@@ -122,7 +122,7 @@ class LandingObjects:
         return {one: row for one in ids for row in by_hour[hour_of(one)] if row.id <= one <= row.last_id}
 
     def baseline_ids(self) -> list[str]:
-        """Their rows are never joined."""
+        """Compaction never joins the rows of baselines, so each id has a row of its own."""
         return self._database.scalars(select(_landed.id).where(_landed.origin == Origin.BASELINE.value))
 
     def last_landed_at(self, origins: Collection[Origin]) -> datetime | None:

@@ -95,7 +95,7 @@ class Leases:
         database = self._database
         with ExitStack() as on_failure:
             with database.transaction():
-                token = self._counters.next("fencing_token")  # also makes takers queue
+                token = self._counters.next("fencing_token")  # its row lock also lets only one worker take at a time
                 wanted = database.among(leases.c.name, names)
                 rows = database.rows(select(leases).where(wanted))
                 database.upsert(
@@ -140,7 +140,7 @@ def _owner(pid: int | None = None) -> str:
 
 
 def _is_abandoned(owner: str, token: int) -> bool:
-    """Only for a process on this machine can we tell without waiting for the term to end."""
+    """Whether the holder has died or let go. A holder on another machine counts as alive until its term ends."""
     machine, pid, _ = owner.rsplit(" ", 2)
     if machine != _machine():
         return False

@@ -81,9 +81,8 @@ class Completion:
             return {}
         promotion.promote(self._backends, self._observer)
         self._retry_damaged_objects()
-        starts_over = state.notes.get(_NEXT_HOUR) is None or BEFORE_ANY_HOUR in state.rewrites.requested(
-            Rewrite.LOADED_VALUES
-        )
+        is_first_run = state.notes.get(_NEXT_HOUR) is None
+        starts_over = is_first_run or BEFORE_ANY_HOUR in state.rewrites.requested(Rewrite.LOADED_VALUES)
         if starts_over and not found and state.decisions.erased():
             found = self._search_again()
         for round_ in range(_ROUNDS):
