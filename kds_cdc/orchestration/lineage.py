@@ -105,8 +105,7 @@ class History:
                 totals = defaultdict[str, _Total](_Total)
                 for batch in unreported.batches(report):
                     totals[partition_of(batch)].add(batch)
-                if self._store(layer, totals, token=report.token):
-                    self.recorded[layer].update(totals)
+                self._store(layer, totals, token=report.token)
                 unreported.close(report)
                 if report.is_last:
                     break
@@ -138,7 +137,7 @@ class History:
                 totals[tenant_id].add(batch)
         self._store(layer, totals, token=None)
 
-    def _store(self, layer: Layer, totals: Mapping[str, _Total], token: str | None) -> bool:
+    def _store(self, layer: Layer, totals: Mapping[str, _Total], token: str | None) -> None:
         """Idle partitions have no report, and so no `token`."""
         backends, is_landing = self.backends, layer is Layer.LANDING_RAW
         store_url = (backends.landing if is_landing else backends.lake).url().rstrip("/")
@@ -154,9 +153,9 @@ class History:
                 dg.AssetMaterialization(layer.value, partition=partition, metadata=metadata, tags=tags)
             )
 
-        is_stored = store_events(self.instance, map(event, partitions), once=token)
+        if store_events(self.instance, map(event, partitions), once=token):
+            self.recorded[layer].update(partitions)
         (add_hours if is_landing else add_partitions)(self.instance, partitions)
-        return is_stored
 
 
 @contextmanager
