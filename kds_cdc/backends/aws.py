@@ -35,6 +35,7 @@ def _config() -> Config:
 
 
 def error_code(error: BaseException) -> str | None:
+    """Compare this, and never catch `client.exceptions`: threads that fail at once can each build their own classes."""
     return error.response.get("Error", {}).get("Code") if isinstance(error, ClientError) else None
 
 

@@ -208,3 +208,10 @@ def test_a_broken_connection_is_an_outage(aws, make_bucket, monkeypatch):
 def test_a_malformed_url_is_the_users_to_mend(aws, url):
     with pytest.raises(InputError):
         S3Store(url).get(["key"])
+
+
+def test_a_missing_key_is_known_by_its_code_whichever_thread_built_the_error_class(s3, monkeypatch):
+    raised_by_another_thread = S3Store(s3.url()).client
+    monkeypatch.setattr(s3.client, "get_object", raised_by_another_thread.get_object)
+    with pytest.raises(MissingObjectError):
+        s3.get(["absent"])

@@ -139,7 +139,9 @@ class S3Store(ObjectStore):
         try:
             with self._translating_denials(key):
                 response = self.client.get_object(Bucket=self.bucket, Key=self.prefix + key)
-        except self.client.exceptions.NoSuchKey:
+        except ClientError as error:
+            if aws.error_code(error) != "NoSuchKey":
+                raise
             return b"", None
         return response["Body"].read(), response["ETag"]
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from botocore.exceptions import ClientError
+
 from kds_cdc.backends import aws
 from kds_cdc.backends.queue import Delivery, Queue, QueueFacts
 from kds_cdc.backends.queue.sqs_messages import unpack
@@ -19,6 +21,7 @@ from kds_cdc.errors import InputError, UnavailableError
 if TYPE_CHECKING:
     from mypy_boto3_sqs.type_defs import MessageTypeDef
 
+_NO_QUEUE = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
 MESSAGES_PER_CALL = 10
 VISIBILITY_SECONDS = 30
 """How long a killed worker blocks its groups. Sent with each receive: we cannot configure another account's queue."""
@@ -84,7 +87,9 @@ class SqsQueue(Queue):
         with aws.reporting(self.url):
             try:
                 yield
-            except self.client.exceptions.QueueDoesNotExist:
+            except ClientError as error:
+                if aws.error_code(error) not in _NO_QUEUE:
+                    raise
                 raise InputError(
                     f"There is no queue at {self.url}. Check the URL, and that its policy admits this account."
                 ) from None
