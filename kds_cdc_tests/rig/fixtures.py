@@ -26,7 +26,9 @@ from kds_cdc_tests.rig.redshift import redshift_server
 _POSTGRES_SAMPLE = re.compile(r"warehouse/test_contract|test_a_sweep_recovers_from_a_failure_at_any_write")
 _EMBEDDED_BY_DEFAULT = re.compile(
     r"proof/test_(baseline|declared_\w+|report)\.py|source/test_(fuzz)\.py"
-    r"|test_arrival_order_duplicates|operating/test_(quarantine|trace|status|tables)\.py"
+    r"|test_arrival_order_duplicates|operating/test_(quarantine|trace|status|tables|ageing|housekeeping)\.py"
+    r"|test_it_replays_from_each_layer|test_it_is_rebuilt_from_landing|orchestration/test_restoring\.py"
+    r"|test_declared_types_make_a_schemaless|source/test_(source_databases|bad_messages|routing)\.py"
 )
 """Their logic is the same on any back end, and they are slow on the stand-ins."""
 
