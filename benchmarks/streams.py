@@ -182,8 +182,10 @@ def _summary(backends, table, copied=True, is_daily=False):
     values = ", ".join(f'SUBSTRING("{name}", 25, 12)' if name in guids else f'"{name}"' for name in names)
     key = "guid" if "guid" in sample else next(key for name, key in CURATED.values() if table == f"curated.{name}")
     own_lane = f"WHERE SUBSTRING({key}, 10, 4) = SUBSTRING(tenant_id, 10, 4)" if copied else ""
+    groups = ", ".join(map(str, range(1, len(names) + 2)))
+    counted = f"SELECT {values}, SUBSTRING({key}, 15, 4), COUNT(*) FROM {table} {own_lane} GROUP BY {groups}"
     with backends.warehouse.read("kds") as session:
-        rows = session.rows(f"SELECT {values}, SUBSTRING({key}, 15, 4), COUNT(*) FROM {table} {own_lane} GROUP BY ALL")
+        rows = session.rows(counted)
     summary = Counter()
     for *row, lap, count in rows:
         days = int(lap, 16) if is_daily else 0

@@ -5,6 +5,7 @@ report, under a new token. Until that report is closed every reporter is given t
 token only once.
 """
 
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from kds_cdc.catalog.batches import Batch, Layer, new_batch_id
 REPORT_SIZE = 5_000
 """A report has about this many batches at most. It never parts those that share an id, which finish together."""
 _IDS_AT_ONCE = 10
+_POLL_SECONDS = 0.05
 
 # Spelled as in the partial indexes, or SQLite would not use them.
 _IS_UNREPORTED: ColumnElement[bool] = literal_column("unreported")
@@ -61,12 +63,24 @@ class Unreported:
             yield from Batches(database).select(*self._among(report.layer, ids[start : start + _IDS_AT_ONCE]))
 
     def close(self, report: Report) -> None:
-        """Call once the history has it. It is harmless to repeat."""
-        with self._database.transaction():
-            if (note := self._locked_note(report.layer)) and note["token"] == report.token:
-                chosen = update(_table(report.layer)).where(*self._among(report.layer, report.batch_ids))
-                self._database.execute(chosen.values(unreported=False))
-                self._notes.remove(_note(report.layer))
+        """Call once the history has it. It is harmless to repeat.
+
+        A reporter has no lease, so a worker may be changing the same rows in another order. To wait for one row while
+        holding others could deadlock with it on PostgreSQL, so the locked rows are left for another try.
+        """
+        database, table = self._database, _table(report.layer)
+        (key,) = table.primary_key
+        left = select(key).where(*self._among(report.layer, report.batch_ids)).correlate(None)
+        closing = update(table).where(key.in_(left.with_for_update(skip_locked=True))).values(unreported=False)
+        while True:
+            with database.transaction():
+                if not (note := self._locked_note(report.layer)) or note["token"] != report.token:
+                    return
+                database.execute(closing)
+                if not database.has_rows(left):
+                    self._notes.remove(_note(report.layer))
+                    return
+            time.sleep(_POLL_SECONDS)
 
     def oldest(self, layer: Layer, limit: int) -> list[str]:
         """The id of each of the layer's first unreported batches."""
