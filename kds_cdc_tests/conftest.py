@@ -11,7 +11,7 @@ from kds_cdc_tests.rig.isolation import isolate
 
 isolate(keep_aws=bool(os.getenv("KDS_CDC_TEST_AWS")))
 
-pytest_plugins = ["kds_cdc_tests.rig.fixtures"]
+pytest_plugins = ["kds_cdc_tests.rig.fixtures", "kds_cdc_tests.rig.sampling"]
 
 
 def pytest_collection_finish():
